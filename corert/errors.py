@@ -1,0 +1,21 @@
+"""The errors that corert raises on purpose. Their text is the whole message that a user sees."""
+
+
+class CorertError(Exception):
+    """The work failed, and trying again may help."""
+
+    exit_status = 1
+
+
+class RefusedError(CorertError):
+    """A setting, the model or the input is wrong, and trying again will not help."""
+
+    exit_status = 2
+
+
+class ModelError(RefusedError):
+    """The model is malformed, or holds something that corert cannot run."""
+
+
+class InputError(RefusedError, ValueError):
+    """The tensors given to a model do not fit it: a wrong name, shape or type, or a bad index."""
