@@ -1,0 +1,1 @@
+"""Arrow columns to tensors and back: text, images, numbers, the output heads, and Scorer."""
