@@ -1,0 +1,1 @@
+"""A scoring job: its specification, plan, coordinator, workers and report."""

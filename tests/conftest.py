@@ -1,0 +1,47 @@
+"""Keeps every test, and every process that one starts, off the network and out of $HOME."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def _quiet_environment():
+    """Runs on import, because Ray and the peers read their settings when they are imported."""
+    caches = os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    os.environ.setdefault("HF_HOME", f"{caches}/huggingface")
+    os.environ.setdefault("PYTHONUSERBASE", str(Path.home() / ".local"))
+    home = Path(tempfile.mkdtemp(prefix="corert-tests-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    # Without this file a Ray head asks cloud metadata addresses who hosts it.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    for name in [name for name in os.environ if name.startswith("AWS_")] + ["RAY_ADDRESS"]:
+        os.environ.pop(name, None)
+    os.environ.update(
+        HOME=str(home),
+        CORERT_CACHE=os.environ.get("CORERT_TEST_CACHE", str(home / "cache")),
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        AWS_EC2_METADATA_DISABLED="true",
+        HF_HUB_DISABLE_TELEMETRY="1",
+        DO_NOT_TRACK="1",
+        DAFT_ANALYTICS_ENABLED="0",
+        CI="true",  # turns OpenVINO's telemetry off
+    )
+
+
+_quiet_environment()
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public test data, which is not part of the repository."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"the public test data is not at {SHARED_DATA}")
+    return SHARED_DATA
