@@ -1,0 +1,5 @@
+import sys
+
+from corert.cli import main
+
+sys.exit(main())

@@ -1,0 +1,125 @@
+"""What a run did."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
+from corert.job.report_units import counted, duration, rate, size
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow as pa
+
+
+@dataclass(kw_only=True, repr=False)
+class Report:
+    rows: int = 0
+    """In the output."""
+    scored: int = 0
+    """By this run."""
+    reused: int = 0
+    """Taken by this run from earlier results for the same inputs."""
+    errors: int = 0
+    """Bad rows in the output."""
+    seconds: float = 0.0
+    complete: bool = True
+    """Whether the output covers the input and is within the error limit."""
+    failure: str | None = None
+    """Why the run stopped short."""
+    started: float = 0.0
+    """Seconds since the epoch."""
+
+    input: str = ""
+    output: str | None = None
+    model: str = ""
+    summary: str = ""
+    """One line that names the task and the pooling."""
+    files: int = 0
+    parts: int = 0
+    workers: int = 0
+    pool: str = ""
+    """What the workers were: threads or Ray actors."""
+    stages: dict[str, float] = field(default_factory=dict)
+    """The workers' seconds, by what they were doing."""
+    counts: dict[str, float] = field(default_factory=dict)
+    """Things worth a look, such as texts that were cut."""
+    notes: list[str] = field(default_factory=list)
+    timeline: list[tuple[float, int]] = field(default_factory=list)
+    """Seconds into the run, and the rows done by then."""
+    distributions: dict[str, Any] = field(default_factory=dict)
+    """Of this run's labels and scores, as Tally.to_dict gives them."""
+    estimate: dict[str, float] | None = None
+    """From a trial: the whole job's rows, seconds and output bytes."""
+    table: pa.Table | None = field(default=None, compare=False)
+    """The rows, where no output folder holds them."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.name != "table"}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Report:
+        """Takes a report from any release: unknown fields are passed over."""
+        return cls(**{one.name: stored[one.name] for one in fields(cls) if one.name in stored})
+
+    def to_arrow(self, limit: int | None = None) -> pa.Table:
+        """The output's rows in order, with hive partition keys as string columns."""
+        from corert.job.report_rows import read_output
+
+        if self.table is not None:
+            return self.table.slice(0, limit)
+        assert self.output is not None
+        return read_output(self.output, limit)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        from corert.job.report_rows import to_pandas
+
+        return to_pandas(self.to_arrow())
+
+    def headline(self) -> str:
+        if self.scored or self.reused:
+            text = f"Scored {counted(self.scored, 'row')} in {duration(self.seconds)}"
+            if self.scored and self.seconds:
+                text += f" ({rate(self.scored / self.seconds)})"
+            return text + (f", and reused {self.reused:,}." if self.reused else ".")
+        return "No rows were scored." if self.failure else "Nothing new to score."
+
+    def remarks(self) -> list[str]:
+        counts = [
+            f"{name.replace('_', ' ').capitalize()}: {count:,.0f}."
+            for name, count in self.counts.items()
+            if count
+        ]
+        return counts + self.notes
+
+    def __str__(self) -> str:
+        lines = [self.headline()]
+        if self.summary or self.model:
+            lines.append("Model: " + ", ".join(filter(None, [self.model, self.summary])))
+        held = f"{counted(self.rows, 'row')}, {counted(self.errors, 'error')}"
+        lines.append(f"Output: {self.output} has {held}" if self.output else f"Result: {held}")
+        if self.estimate:
+            lines.append(
+                f"The whole job: {counted(self.estimate['rows'], 'row')}, about "
+                f"{duration(self.estimate['seconds'])} on "
+                f"{counted(self.estimate['workers'], 'worker')}, and about "
+                f"{size(self.estimate['bytes'])} of output."
+            )
+        lines += self.remarks()
+        if self.errors and self.output and not self.estimate:
+            lines.append(f"`corert report {self.output}` groups the errors by cause.")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        shown = ("rows", "scored", "reused", "errors", "output")
+        values = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        return f"Report({values}, seconds={self.seconds:.1f})"
+
+    def _repr_html_(self) -> str:
+        from corert.job.page import notebook_view
+
+        return notebook_view(self)

@@ -1,0 +1,82 @@
+"""What every input format provides."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+from pyarrow.fs import FileSystem
+
+from corert.storage.sources.options import ReadOptions
+
+BATCH_BYTES = 8 << 20
+"""About how much decoded data a reader hands over at once."""
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    name: str
+    """The path below the input's root, with forward slashes."""
+    path: str
+    """The path on the source's file system."""
+    size: int
+    identity: str
+    """Changes whenever the file does."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """What a file holds. It is plain data, and valid for one identity of the file."""
+
+    schema: pa.Schema
+    rows: int
+    splits: tuple[int, ...] = (0,)
+    """Ascending rows at which reading can start without decoding the rows before."""
+    index: Any = None
+    """Whatever else the format needs to read the file."""
+    notes: tuple[str, ...] = ()
+    """What the user should be told about how the file was understood."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    table: pa.Table
+    errors: pa.Array | None = None
+    """Row for row, why it could not be read, or null. None when every row is good."""
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def slice(self, offset: int, length: int | None = None) -> Rows:
+        errors = None if self.errors is None else self.errors.slice(offset, length)
+        return Rows(self.table.slice(offset, length), errors)
+
+
+@dataclass(frozen=True, slots=True)
+class Handle:
+    """One file, with all that is needed to open it."""
+
+    filesystem: FileSystem
+    file: InputFile
+    options: ReadOptions
+    uri: str
+
+
+class Format(Protocol):
+    """A module that reads one format. It raises RefusedError for a file that is not valid."""
+
+    def describe(self, handle: Handle) -> Layout: ...
+
+    def read(
+        self, handle: Handle, layout: Layout, columns: list[str], split: int
+    ) -> Generator[Rows, None, None]:
+        """The rows from layout.splits[split] to the end, with at least the given columns."""
+
+
+def slices(table: pa.Table) -> Iterator[Rows]:
+    """A table in pieces of about BATCH_BYTES."""
+    step = max(1, table.num_rows * BATCH_BYTES // max(1, table.nbytes))
+    for start in range(0, table.num_rows, step):
+        yield Rows(table.slice(start, step))

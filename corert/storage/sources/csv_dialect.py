@@ -1,0 +1,223 @@
+"""How a CSV file is written: DuckDB's sniffer finds the separator, the escape and the header."""
+
+import codecs
+import csv
+import io
+import re
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from corert.errors import RefusedError
+from corert.storage.sources.base import Handle
+from corert.storage.sources.csv_records import NO_DELIMITER, Grammar, Record
+from corert.storage.sources.text_blocks import BLOCK_BYTES, count_lines, read_head
+
+_SAMPLE_RECORDS = 200
+_MOST_TITLE_RECORDS = 30
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "none": NO_DELIMITER}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    grammar: Grammar
+    names: tuple[str, ...] = ()
+    offset: int = 0
+    """Where the rows start."""
+    line: int = 1
+    notes: tuple[str, ...] = ()
+
+
+def detect_dialect(handle: Handle) -> Dialect:
+    head = read_head(handle, BLOCK_BYTES)
+    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    delimiter = _given_delimiter(handle)
+    if handle.options.skip_rows:
+        start += sum(map(len, head[start:].splitlines(True)[: handle.options.skip_rows]))
+    elif hint := re.match(rb'"?sep=([\t -~])"?(\r\n|\r|\n)', head[start:]):  # Written for Excel.
+        delimiter, start = delimiter or hint[1].decode(), start + hint.end()
+    text = head[start:]
+    if not text.strip():
+        return Dialect(Grammar(delimiter or ","), offset=start)
+    grammar = _detect_grammar(text, delimiter, "\t" if handle.options.format == "tsv" else ",")
+    records = _sample(grammar, text)
+    title = 0 if handle.options.skip_rows is not None else _count_title(handle, records)
+    table = [record for record in records[title:] if not record.blank]
+    if not table:
+        return Dialect(grammar, offset=start)
+    if len(table[0].fields) == 1 and delimiter is None:
+        grammar = replace(grammar, delimiter=NO_DELIMITER)
+    notes = []
+    if title:
+        lines = count_lines(head[: start + table[0].start])
+        notes.append(f"Passed over {lines} line(s) above the table; --skip-rows changes that.")
+    names = _header(handle, table)
+    if names is None:
+        names, offset = _names_without_header(handle, table[0]), start + table[0].start
+        if handle.options.header is None:
+            notes.append("Found no header, so the columns are column0, column1, ...; see --header.")
+    else:
+        offset = start + table[0].end
+        if offset >= BLOCK_BYTES or table[0].problem:
+            problem = table[0].problem or "is over 1 MiB long"
+            raise RefusedError(f"The header of {handle.file.name} {problem}.")
+    return Dialect(grammar, _distinct(names), offset, count_lines(head[:offset]) + 1, tuple(notes))
+
+
+def _given_delimiter(handle: Handle) -> str | None:
+    given = handle.options.delimiter
+    delimiter = given and _DELIMITER_NAMES.get(given.lower(), given)
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise RefusedError(f"--delimiter must be one ASCII character, tab or none, not {given!r}.")
+    return delimiter
+
+
+def _detect_grammar(text: bytes, given: str | None, usual: str) -> Grammar:
+    """A title misleads the sniffer, so it gets a second look without the first lines."""
+    lines = text.decode(errors="replace").replace("\0", " ").replace("\r\n", "\n")
+    sample = re.split("[\r\n]", lines, maxsplit=_SAMPLE_RECORDS)[:_SAMPLE_RECORDS]
+    setting = "" if given is None else f", delim={_literal(given)}"
+    for first in (0, min(_MOST_TITLE_RECORDS, len(sample) // 2)):
+        found = _sniff("\n".join(sample[first:]), setting)
+        if found and len(found["Delimiter"]) == 1:
+            grammar = Grammar(given or found["Delimiter"], backslash=found["Escape"] == "\\")
+            if given or _usual_width(_sample(grammar, text)) > 1:
+                break
+    else:
+        grammar = Grammar(given or usual)
+    # Typed by hand: "id, text, label".
+    padded = replace(grammar, padded=True)
+    first_line = text.lstrip().splitlines()[0].split(grammar.delimiter.encode())
+    is_padded = len(first_line) > 1 and all(cell.startswith(b" ") for cell in first_line[1:])
+    if is_padded and len(first_line) == _usual_width(_sample(padded, text)):
+        return padded
+    return grammar
+
+
+def _sample(grammar: Grammar, text: bytes) -> list[Record]:
+    return list(islice(grammar.records(text), _SAMPLE_RECORDS))
+
+
+def _usual_width(records: list[Record]) -> int:
+    widths = Counter(len(record.fields) for record in records if not record.blank)
+    return max(widths, key=lambda width: widths[width], default=0)
+
+
+def _filled(record: Record) -> int:
+    return sum(1 for field in record.fields if field.strip())
+
+
+def _count_title(handle: Handle, records: list[Record]) -> int:
+    """How many records stand above the table. Where they might be data, it refuses."""
+    width = _usual_width(records)
+    top = records[:_MOST_TITLE_RECORDS]
+    first = next((i for i, record in enumerate(top) if not record.blank), 0)
+    if not top[first].fields[:1] or not top[first].fields[0].strip():
+        return 0
+    # A title as spreadsheets save it: short lines, an empty one, and then a fuller one.
+    for index in range(first + 2, len(top)):
+        if top[index - 1].blank and not top[index].blank:
+            fullest = max(map(_filled, top[:index]))
+            if fullest <= 2 and fullest < _filled(top[index]) and len(top[index].fields) == width:
+                return index
+    narrow = len(top[first].fields)
+    fitting = [record for record in records if len(record.fields) == width and not record.blank]
+    if not any(field.strip() for record in fitting for field in record.fields[narrow:]):
+        return 0
+    index = records.index(fitting[0])
+    found = _sniff_rows(fitting)
+    typed = found and any(column["type"] != "VARCHAR" for column in found["Columns"])
+    commented = all(r.blank or r.fields[0].startswith(("#", "```")) for r in records[:index])
+    if commented or (found and typed and found["HasHeader"]):
+        return index
+    lines = sum(record.lines for record in records[:index])
+    raise RefusedError(
+        f"{handle.file.name} starts with {narrow} field(s), {top[first].fields[0][:60]!r}, but most "
+        f"of its rows have {width}. If that is a title, give --skip-rows {lines}. If each line is "
+        "one text, give --delimiter none. If it is the header, quote the values that hold the "
+        "separator, or give --skip-rows 0 to make errors of the rows that do not fit."
+    )
+
+
+def _header(handle: Handle, table: list[Record]) -> list[str] | None:
+    """The names in the first record, if it is a header."""
+    names = [field.strip() for field in table[0].fields]
+    word = handle.options.header
+    if word is None:
+        numbered = [name for name in names if name]  # pandas numbers the columns that it names.
+        if numbered != [str(number) for number in range(max(2, len(numbered)))] and len(table) > 1:
+            found = _sniff_rows([row for row in table if len(row.fields) == len(names)])
+            if found and not found["HasHeader"]:
+                return None
+        elif len(table) == 1 and any(re.fullmatch(r"-?[0-9.]+", name) for name in names[:1]):
+            return None
+    elif word.lower() not in ("yes", "true"):
+        return None
+    # A separator at the end of each line makes no column.
+    while not names[-1] and not any("".join(row.fields[len(names) - 1 :]).strip() for row in table):
+        if len(names) == 1:
+            break
+        names.pop()
+    return names
+
+
+def _names_without_header(handle: Handle, first: Record) -> list[str]:
+    word = handle.options.header
+    if word is None or word.lower() in ("no", "false", "none"):
+        return [""] * len(first.fields)
+    names = [name.strip() for name in word.split(",")]
+    if len(names) != len(first.fields):
+        raise RefusedError(
+            f"--header gives {len(names)} name(s), but {handle.file.name} has "
+            f"{len(first.fields)} columns. Give yes, no, or a name for each."
+        )
+    if names == [field.strip() for field in first.fields]:
+        raise RefusedError(f"{handle.file.name} has those names already. Leave out --header.")
+    return names
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    taken: dict[str, None] = {}
+    for position, name in enumerate(names):
+        name = name or f"column{position}"
+        while name in taken:
+            name += f"_{position}"
+        taken[name] = None
+    return tuple(taken)
+
+
+def _sniff_rows(records: list[Record]) -> dict[str, Any] | None:
+    text = io.StringIO()
+    rows = ([field[:100].strip() for field in record.fields[:100]] for record in records)
+    csv.writer(text).writerows([" ".join(field.split()) for field in row] for row in rows)
+    return _sniff(text.getvalue(), ", delim=',', escape='\"', skip=0")
+
+
+def _sniff(text: str, settings: str) -> dict[str, Any] | None:
+    import duckdb
+
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv", newline="") as file:
+        file.write(text)
+        file.flush()
+        arguments = f"{_literal(file.name)}, quote='\"', comment='', ignore_errors=true{settings}"
+        columns = ("Delimiter", "Escape", "HasHeader", "Columns")
+        query = f"select {', '.join(columns)} from sniff_csv({arguments})"
+        with _database().cursor() as cursor:
+            try:
+                return dict(zip(columns, cursor.execute(query).fetchone(), strict=True))
+            except duckdb.InvalidInputException:
+                return None
+
+
+@cache
+def _database() -> Any:
+    import duckdb
+
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

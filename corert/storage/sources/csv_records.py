@@ -1,0 +1,112 @@
+"""Where CSV records start and end, so that a malformed one costs only its own line.
+
+Arrow's parser is lenient about quotes: one left open swallows the rows after it. So it is given
+only text that this stricter grammar accepts.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from corert.storage.sources.text_blocks import NOT_UTF8, count_lines
+
+NO_DELIMITER = "\x1f"
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|\Z)")
+
+
+class Record(NamedTuple):
+    start: int
+    end: int
+    lines: int
+    fields: list[str]
+    blank: bool
+    problem: str | None
+
+
+class _Patterns(NamedTuple):
+    record: re.Pattern[bytes]
+    records: re.Pattern[bytes]
+    open_quote: re.Pattern[bytes]
+    bare_separators: re.Pattern[bytes]
+    field: re.Pattern[str]
+
+
+@dataclass(frozen=True)
+class Grammar:
+    delimiter: str
+    backslash: bool = False
+    """Whether a quote within quotes is written \\" and not ""."""
+    padded: bool = False
+    """Whether spaces follow each separator."""
+
+    def whole(self, text: bytes) -> int:
+        """How much of these lines is whole records, when more may follow."""
+        patterns, position = _patterns(self), 0
+        while b'"' in text and (position := _end(patterns.records, text, position)) < len(text):
+            if patterns.open_quote.fullmatch(text, position):
+                return position
+            position = _end(_LINE, text, position)
+        return len(text)
+
+    def is_plain(self, text: bytes) -> bool:
+        """Whether Arrow would see the same records and values."""
+        patterns = _patterns(self)
+        if self.padded or (self.backslash and b"\\" in text):
+            return False
+        if patterns.bare_separators.search(b"\n" + text + b"\n"):
+            return False
+        return b'"' not in text or _end(patterns.records, text, 0) == len(text)
+
+    def records(self, text: bytes) -> Iterator[Record]:
+        pattern, start = _patterns(self).record, 0
+        nothing = b" \t\r\n" + self.delimiter.encode()
+        while start < len(text):
+            match = pattern.match(text, start)
+            end = match.end() if match else _end(_LINE, text, start)
+            raw, problem = text[start:end], None
+            try:
+                line = raw.decode()
+            except UnicodeDecodeError:
+                line, problem = raw.decode(errors="replace"), NOT_UTF8
+            line = line.removesuffix("\n").removesuffix("\r")
+            if match and ('"' in line or self.padded):
+                fields = self._fields(line)
+            else:
+                fields = line.split(self.delimiter)
+            # Where commas do not separate, quotes are often just text.
+            if not match and self.delimiter not in ("\t", NO_DELIMITER):
+                problem = problem or "has a quote that is not closed, or not doubled"
+            yield Record(start, end, count_lines(raw), fields, not raw.strip(nothing), problem)
+            start = end
+
+    def _fields(self, line: str) -> list[str]:
+        pairs = _patterns(self).field.findall(line + self.delimiter)
+        if self.backslash:
+            return [re.sub(r'\\([\\"])', r"\1", quoted) or plain for quoted, plain in pairs]
+        return [quoted.replace('""', '"') or plain for quoted, plain in pairs]
+
+
+def _end(pattern: re.Pattern[bytes], text: bytes, position: int) -> int:
+    match = pattern.match(text, position)
+    assert match is not None
+    return match.end()
+
+
+@cache
+def _patterns(grammar: Grammar) -> _Patterns:
+    separator = re.escape(grammar.delimiter)
+    escape, special = (r"\\.", r'"\\') if grammar.backslash else ('""', '"')
+    inside = rf"(?>[^{special}]*+(?:{escape}[^{special}]*+)*)"
+    padding = " *+" if grammar.padded else ""
+    plain = rf'(?!")[^{separator}\r\n]*+'
+    field = rf'{padding}(?:"{inside}" *+|{plain})' if padding else rf'(?:"{inside}"|{plain})'
+    record = rf"(?>{field}(?:{separator}{field})*(?:\r\n|\r|\n|\Z))"
+    return _Patterns(
+        re.compile(record.encode(), re.DOTALL),
+        re.compile(rf"(?:(?!\Z){record})*".encode(), re.DOTALL),
+        re.compile(rf'(?>(?:{field}{separator})*){padding}"{inside}'.encode(), re.DOTALL),
+        re.compile(rf"[\r\n][ \t{separator}]++[\r\n]".encode()),
+        re.compile(rf'{padding}(?:"({inside})"{padding}|({plain})){separator}', re.DOTALL),
+    )

@@ -1,0 +1,81 @@
+"""Row ranges of one file, read in bounded memory."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Generator, Iterator
+
+import pyarrow as pa
+
+from corert.errors import CorertError
+from corert.storage.sources.base import Format, Handle, Layout, Rows
+from corert.storage.sources.schemas import conform
+
+
+class Cursor:
+    """Any range can be read, but ascending ones go on from where the last one ended.
+
+    After an exception the cursor starts afresh, so the same range can be asked for again.
+    """
+
+    def __init__(self, reader: Format, handle: Handle, layout: Layout, schema: pa.Schema) -> None:
+        self._reader = reader
+        self._handle = handle
+        self._layout = layout
+        self._schema = schema
+        present = set(layout.schema.names)
+        # A file that has none of the columns still has rows.
+        self._columns = [name for name in schema.names if name in present]
+        self._columns = self._columns or layout.schema.names[:1]
+        self._stream: Generator[Rows, None, None] | None = None
+        self._held: Rows | None = None
+        self.position = 0
+        """The row that can be read next at no extra cost."""
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        """Rows start to stop in order, in the cursor's schema, a few megabytes at a time."""
+        if start >= stop:
+            return
+        split = bisect_right(self._layout.splits, start) - 1
+        first = self._layout.splits[split]
+        if self._stream is None or not first <= self.position <= start:
+            self.close()
+            self._stream = self._reader.read(self._handle, self._layout, self._columns, split)
+            self.position = first
+        try:
+            while self.position < start:
+                self._take(start - self.position)
+            while self.position < stop:
+                rows = self._take(stop - self.position)
+                yield Rows(conform(rows.table, self._schema, self._handle.file.name), rows.errors)
+        except Exception:
+            self.close()
+            raise
+        if self.position == self._layout.rows:
+            self.close()
+
+    def _take(self, most: int) -> Rows:
+        assert self._stream is not None
+        while not self._held:
+            self._held = next(self._stream, None)
+            if self._held is None:
+                raise CorertError(
+                    f"{self._handle.file.name} ended after {self.position:,} of its "
+                    f"{self._layout.rows:,} rows: it changed while it was read. Run again."
+                )
+        rows, self._held = self._held, None
+        if len(rows) > most:
+            rows, self._held = rows.slice(0, most), rows.slice(most)
+        self.position += len(rows)
+        return rows
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+        self._stream = self._held = None
+
+    def __enter__(self) -> Cursor:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

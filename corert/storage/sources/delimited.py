@@ -1,0 +1,93 @@
+"""CSV and TSV. Every column is text unless the user gives it a type."""
+
+from collections.abc import Generator
+
+import pyarrow as pa
+import pyarrow.csv
+
+from corert.storage.sources.base import Handle, Layout, Rows
+from corert.storage.sources.csv_dialect import Dialect, detect_dialect
+from corert.storage.sources.csv_types import apply_types, typed_schema
+from corert.storage.sources.opening import refusing_damage
+from corert.storage.sources.text_blocks import Block, cut_blocks, read_blocks, splits_of
+
+
+def describe(handle: Handle) -> Layout:
+    blocks, empty = [], 0
+    with refusing_damage(handle, f"{handle.options.encoding} CSV"):
+        dialect = detect_dialect(handle)
+        schema = typed_schema(handle, dialect.names)
+        grammar = dialect.grammar
+        for block, text in cut_blocks(handle, dialect.offset, dialect.line, grammar.whole):
+            rows = _count_clean(dialect, text)
+            if rows is None:
+                records = [(one.blank, len(one.fields)) for one in grammar.records(text)]
+                empty += sum(blank and width > 1 for blank, width in records)
+                blocks.append(block._replace(rows=sum(not blank for blank, _ in records)))
+            else:
+                blocks.append(block._replace(rows=rows, clean=True))
+    notes = dialect.notes + (("Passed over rows that hold only separators.",) if empty else ())
+    rows = sum(block.rows for block in blocks)
+    return Layout(schema, rows, splits_of(blocks), (dialect, blocks), notes)
+
+
+def read(
+    handle: Handle, layout: Layout, columns: list[str], split: int
+) -> Generator[Rows, None, None]:
+    dialect, blocks = layout.index
+    with refusing_damage(handle, f"{handle.options.encoding} CSV"):
+        for block, text in read_blocks(handle, blocks[split:]):
+            if not block.rows:
+                continue
+            if block.clean:
+                rows = Rows(_parse(dialect, text, columns))
+            else:
+                rows = _parse_by_record(handle, dialect, block, text, columns)
+            yield apply_types(rows, layout.schema, handle.options.decimal)
+
+
+def _count_clean(dialect: Dialect, text: bytes) -> int | None:
+    """The rows of a block that has no fault of any kind."""
+    if not dialect.names or not dialect.grammar.is_plain(text):
+        return None
+    try:
+        text.isascii() or text.decode()
+        return _parse(dialect, text, list(dialect.names[:1])).num_rows
+    except (pa.ArrowInvalid, UnicodeDecodeError):
+        return None
+
+
+def _parse(dialect: Dialect, text: bytes, columns: list[str]) -> pa.Table:
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(text),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(text) + 1, column_names=dialect.names
+        ),
+        pyarrow.csv.ParseOptions(delimiter=dialect.grammar.delimiter, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(columns, pa.string()), include_columns=columns
+        ),
+    )
+
+
+def _parse_by_record(
+    handle: Handle, dialect: Dialect, block: Block, text: bytes, columns: list[str]
+) -> Rows:
+    """A bad row keeps the fields that it has, which help to find it."""
+    width, line = len(dialect.names), block.line
+    rows: list[list[str]] = []
+    errors: list[str | None] = []
+    for record in dialect.grammar.records(text):
+        if not record.blank:
+            problem, found = record.problem, len(record.fields)
+            if not problem and (found < width or "".join(record.fields[width:]).strip()):
+                problem = f"has {found} field(s), expected {width}"
+            rows.append(record.fields)
+            errors.append(problem and f"{handle.file.name}: line {line} {problem}")
+        line += record.lines
+    position = {name: index for index, name in enumerate(dialect.names)}
+    arrays = [
+        pa.array([row[index] if index < len(row) else None for row in rows], pa.string())
+        for index in map(position.__getitem__, columns)
+    ]
+    return Rows(pa.table(arrays, columns), pa.array(errors, pa.string()) if any(errors) else None)

@@ -1,0 +1,59 @@
+"""Opening an input file, and telling a damaged one from failing storage."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+from pyarrow.fs import LocalFileSystem
+
+from corert.errors import RefusedError
+from corert.storage.filesystem import is_storage_failure
+from corert.storage.sources.base import Handle
+from corert.storage.sources.formats import codec_of
+
+_ONE_REQUEST_BYTES = 1 << 20
+
+
+def is_remote(handle: Handle) -> bool:
+    return not isinstance(handle.filesystem, LocalFileSystem)
+
+
+def open_seekable(handle: Handle) -> pa.NativeFile:
+    if is_remote(handle) and handle.file.size <= _ONE_REQUEST_BYTES:
+        with handle.filesystem.open_input_file(handle.file.path) as file:
+            return pa.BufferReader(file.read_buffer())
+    return handle.filesystem.open_input_file(handle.file.path)
+
+
+@contextmanager
+def open_decompressed(handle: Handle) -> Iterator[pa.NativeFile]:
+    """The file's content. It is seekable unless the file is compressed."""
+    codec = codec_of(handle.file.name)
+    with open_seekable(handle) as file:
+        if codec and is_remote(handle):
+            file = pa.BufferedInputStream(file, 8 * _ONE_REQUEST_BYTES)
+        if codec == "xz":
+            import lzma
+
+            try:
+                with lzma.open(file) as content:
+                    yield pa.PythonFile(content, "r")
+            except (lzma.LZMAError, EOFError) as error:
+                raise pa.ArrowInvalid(str(error)) from None
+        else:
+            yield pa.CompressedInputStream(file, codec) if codec else file
+
+
+@contextmanager
+def refusing_damage(handle: Handle, kind: str) -> Iterator[None]:
+    """Turns a decoder's complaint into a refusal. Storage errors pass, to be retried."""
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OSError) as error:
+        if is_storage_failure(error) or isinstance(error, FileNotFoundError):
+            raise
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise RefusedError(
+            f"{handle.file.name} cannot be read as {kind}: {reason}. "
+            "Mend the file, or leave it out of the input."
+        ) from None

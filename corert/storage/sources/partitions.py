@@ -1,0 +1,58 @@
+"""Hive partitions: folders named key=value, and filters on them."""
+
+import operator
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote
+
+from corert.errors import RefusedError
+
+_FILTER = re.compile(r"\s*([^=!<>]+?)\s*(==|=|!=|<=|>=|<|>)\s*(\S.*?)\s*")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partition_of(name: str) -> dict[str, str]:
+    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
+    return {unquote(key): unquote(value) for key, equals, value in pairs if equals}
+
+
+def partition_keys(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(key for name in names if "=" in name for key in partition_of(name)))
+
+
+@dataclass(frozen=True)
+class Filter:
+    key: str
+    comparison: str
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Filter":
+        match = _FILTER.fullmatch(text)
+        if not match:
+            raise RefusedError(
+                f"--filter {text!r} is not a comparison. "
+                "Write it like day=2026-03-01, 'day>=2026-03' or country=DE,FR."
+            )
+        return cls(*match.groups())
+
+    def admits(self, name: str) -> bool:
+        found = partition_of(name).get(self.key)
+        if found is None:
+            return False
+        if self.comparison in _ORDERS:
+            return found != _NULL and _ORDERS[self.comparison](*_comparable(found, self.value))
+        listed = any(operator.eq(*_comparable(found, one)) for one in self.value.split(","))
+        return listed != (self.comparison == "!=")
+
+
+def _comparable(found: str, given: str) -> tuple[Any, Any]:
+    given = given.strip().strip("'\"")
+    if _NUMBER.fullmatch(found) and _NUMBER.fullmatch(given):
+        return Decimal(found), Decimal(given)
+    return found, given

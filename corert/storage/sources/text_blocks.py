@@ -1,0 +1,96 @@
+"""Text files as blocks of whole records.
+
+Describing a file cuts it into blocks once. After that any worker can start at any block.
+"""
+
+import codecs
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from corert.errors import RefusedError
+from corert.storage.sources.base import Handle
+from corert.storage.sources.formats import codec_of
+from corert.storage.sources.opening import is_remote, open_decompressed
+
+BLOCK_BYTES = 1 << 20
+MOST_RECORD_BYTES = 128 << 20
+NOT_UTF8 = "is not UTF-8 text; give the file's encoding, such as --encoding cp1252"
+
+
+class Block(NamedTuple):
+    offset: int
+    """In the text as UTF-8, after decompression."""
+    length: int
+    line: int
+    """The number of its first line, from 1."""
+    rows: int = 0
+    clean: bool = False
+    """Whether Arrow's own parser reads it correctly."""
+
+
+def splits_of(blocks: Sequence[Block]) -> tuple[int, ...]:
+    return tuple(accumulate((block.rows for block in blocks[:-1]), initial=0))
+
+
+def count_lines(text: bytes) -> int:
+    return text.count(b"\n") + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
+
+
+def read_head(handle: Handle, size: int) -> bytes:
+    with _open(handle, 0) as stream:
+        head = stream.read(size)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise RefusedError(f"{handle.file.name} is not UTF-8 text. Try --encoding utf-16.")
+    return head
+
+
+def cut_blocks(
+    handle: Handle, offset: int, line: int, whole: Callable[[bytes], int] = len
+) -> Iterator[tuple[Block, bytes]]:
+    """`whole` is given whole lines, and says how many of their bytes are whole records."""
+    size = min(max(BLOCK_BYTES, handle.file.size >> 12), 8 * BLOCK_BYTES)
+    size = 8 * BLOCK_BYTES if is_remote(handle) else size
+    with _open(handle, offset) as stream:
+        held, more = b"", stream.read(size)
+        while more:
+            held += more
+            more = stream.read(max(size, len(held) - size))
+            end = len(held)
+            if more:
+                end = max(held.rfind(b"\n"), held.rfind(b"\r", 0, -1)) + 1
+                end = whole(held[:end])
+            if not end and len(held) > MOST_RECORD_BYTES:
+                raise RefusedError(
+                    f"{handle.file.name}, line {line:,}: a record of over "
+                    f"{MOST_RECORD_BYTES >> 20} MiB. Is a quote left open, or the format another?"
+                )
+            if end:
+                text, held = held[:end], held[end:]
+                yield Block(offset, end, line), text
+                offset, line = offset + end, line + count_lines(text)
+
+
+def read_blocks(handle: Handle, blocks: Sequence[Block]) -> Iterator[tuple[Block, bytes]]:
+    with _open(handle, blocks[0].offset) as stream:
+        for block in blocks:
+            text = stream.read(block.length)
+            if len(text) < block.length:
+                return
+            yield block, text
+
+
+@contextmanager
+def _open(handle: Handle, offset: int) -> Iterator[pa.NativeFile]:
+    encoding = codecs.lookup(handle.options.encoding).name.removesuffix("-sig")
+    with open_decompressed(handle) as stream:
+        if encoding == "utf-8" and not codec_of(handle.file.name):
+            stream.seek(offset)
+        else:
+            stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+            while offset and (passed := stream.read_buffer(min(offset, BLOCK_BYTES)).size):
+                offset -= passed
+        yield stream
