@@ -26,8 +26,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command is None:
             parser.print_help()
             return 2
-        if argv is None:
-            _start_lightly()
         return _COMMANDS[arguments.command](arguments) or 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -43,19 +41,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(CorertError(f"{type(error).__name__}: {error}.{advice}"), words)
 
 
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, *_: Any, **__: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def _start_lightly() -> None:
-    """Process-wide settings, for when the process is ours."""
+    """Arrow's first array imports pandas, if it can, only to see whether it was given a Series."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if "pandas" in sys.modules:
-        return
     import pyarrow as pa
 
-    # Arrow's first array imports pandas, if it can, only to see whether it was given a Series.
-    sys.modules["pandas"] = None  # type: ignore[assignment]
+    sys.meta_path.insert(0, _NoPandas)
     try:
         pa.array([0])
     finally:
-        del sys.modules["pandas"]
+        sys.meta_path.remove(_NoPandas)
 
 
 def _fail(error: CorertError, words: list[str]) -> int:
@@ -89,6 +91,9 @@ def _run(arguments: Namespace) -> None:
 
 
 def _run_job(spec: JobSpec, as_json: bool) -> None:
+    # The user's own code may well use pandas, and so may a program that calls main().
+    if "numpy" not in sys.modules and not (spec.preprocess or spec.postprocess or spec.custom_ops):
+        _start_lightly()
     from corert.job.api import run
 
     _show(run(spec), as_json)

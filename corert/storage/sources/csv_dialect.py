@@ -135,10 +135,10 @@ def _count_title(handle: Handle, records: list[Record]) -> int:
         return index
     lines = sum(record.lines for record in records[:index])
     raise RefusedError(
-        f"{handle.file.name} starts with {narrow} field(s), {top[first].fields[0][:60]!r}, but most "
-        f"of its rows have {width}. If that is a title, give --skip-rows {lines}. If each line is "
-        "one text, give --delimiter none. If it is the header, quote the values that hold the "
-        "separator, or give --skip-rows 0 to make errors of the rows that do not fit."
+        f"{handle.file.name} starts with {narrow} field(s), {top[first].fields[0][:60]!r}, but "
+        f"most of its rows have {width}. If that is a title, give --skip-rows {lines}. If each "
+        "line is one text, give --delimiter none. If it is the header, quote the values "
+        "that hold the separator, or give --skip-rows 0 to make errors of the rows that differ."
     )
 
 

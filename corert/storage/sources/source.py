@@ -8,7 +8,9 @@ import posixpath
 import re
 import shutil
 import tempfile
+import time
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -87,6 +89,8 @@ class Source:
                     f"--filter names {test.key!r}, but no folder below {self} is named "
                     f"{test.key}=VALUE. The partition keys there are: {some(keys) or 'none'}."
                 )
+        if self._scheme and files:
+            _outwait_second(files.values())
         names = sorted(filter(self.covers, files), key=order_key)
         return Listing([files[name] for name in names], notes)
 
@@ -198,6 +202,12 @@ def open_source(input: Any, options: ReadOptions | None = None) -> Source:
     filesystem, scheme = located[0][0], _scheme(texts[0])
     places = [_place(filesystem, scheme, path) for _, path in located]
     return Source(filesystem, scheme, places, options or ReadOptions())
+
+
+def _outwait_second(files: Iterable[InputFile]) -> None:
+    """An object read in the second of its writing could be rewritten under the same identity."""
+    wait = max(int(file.identity.rpartition("-")[2]) for file in files) + 1 - time.time()
+    time.sleep(min(1, max(0, wait)))
 
 
 def _scheme(text: str) -> str:
