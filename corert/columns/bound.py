@@ -1,0 +1,188 @@
+"""A scorer that has been checked against one input schema, and the path of a table through it."""
+
+import copy
+import hashlib
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corert.columns.arrays import null_table
+from corert.columns.batch import Batch, Findings
+from corert.columns.functions import find_function, function_digest
+from corert.columns.hooks import Hook
+from corert.columns.kept import check_names, kept_columns
+from corert.columns.options import ScoringOptions
+from corert.columns.plan import make_plan
+from corert.columns.runner import Runner
+from corert.models import ModelFiles, locate
+
+_LONGEST_SETTING = 2000
+
+
+class BoundScorer:
+    """Picklable. Threads may share it or each take a copy: the counters are for each thread."""
+
+    def __init__(
+        self, options: ScoringOptions, schema: pa.Schema, sample: Callable[[], pa.Table] | None
+    ) -> None:
+        self.options, self.input_schema = options, schema
+        self._thread = threading.local()
+        self._before: Hook | None = None
+        self._after: Hook | None = None
+        first_rows = null_table(schema, 0)
+        if sample is not None and (options.preprocess or options.postprocess):
+            first_rows = sample().slice(0, Hook.SAMPLE_ROWS)
+        if options.preprocess:
+            function = find_function(options.preprocess, "--preprocess")
+            self._before = Hook.learn("preprocess", function, first_rows)
+
+        self._runner = Runner(options, locate(options.model))
+        model = self._runner.describe()
+        seen = self._before.schema if self._before else schema
+        self._plan = plan = make_plan(options, self._runner.files, model, seen)
+        self.sequence_key = options.sequence_key
+        """Where there is one, a table must hold whole keys."""
+        self.model_columns: list[str] = schema.names if self._before else plan.columns
+        images = plan.reader.columns if plan.kind == "images" else []
+        self.kept_columns = kept_columns(options.keep, schema, images)
+        wanted = {*self.model_columns, *self.kept_columns}
+        self.read_columns = [name for name in schema.names if name in wanted]
+        self._runner.compile(plan, model)
+
+        hooks = {"preprocess": self._before and function_digest(self._before.function)}
+        made = pa.schema(plan.head.fields)
+        if options.postprocess:
+            function = find_function(options.postprocess, "--postprocess")
+            hooks["postprocess"] = function_digest(function)
+            self._after = Hook.learn("postprocess", function, self._good_results(first_rows))
+            made = self._after.schema
+        results = [field.with_name(options.output_prefix + field.name) for field in made]
+        check_names(self.kept_columns, [field.name for field in results])
+        self.result_schema = pa.schema([*results, pa.field("error", pa.string())])
+        self.output_schema = pa.schema([*map(schema.field, self.kept_columns), *self.result_schema])
+        self.summary = plan.head.summary
+        self.fingerprint = _plain_settings(
+            {
+                "model": self.files.source_digest or model.digest,
+                "task": plan.task,
+                "columns": plan.reader.columns,
+                "keep": sorted(self.kept_columns),
+                "model_output": plan.head.outputs,
+                "output_prefix": options.output_prefix or None,
+                "tolerance": float(options.tolerance),
+                "state": sorted(options.state) or None,
+                "sequence_key": options.sequence_key,
+                "custom_ops": self._runner.custom_digests or None,
+            }
+            | plan.reader.settings
+            | plan.head.settings
+            | hooks
+        )
+        self.take_counters()
+
+    @property
+    def files(self) -> ModelFiles:
+        return self._runner.files
+
+    def relocated(self, folder: str | Path) -> "BoundScorer":
+        """This scorer, for a machine where the model's files lie in another folder."""
+        moved = copy.copy(self)
+        moved._runner = self._runner.relocated(folder)
+        return moved
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        """The kept columns, the results and `error`."""
+        columns = [*table.select(self.kept_columns).columns, *self.results(table).columns]
+        return pa.Table.from_arrays(columns, schema=self.output_schema)
+
+    def results(self, table: pa.Table) -> pa.Table:
+        """The result columns and `error`, row for row. A bad row never raises."""
+        findings = Findings(len(table), self._counters)
+        results = self._score(table, findings)
+        if self._after:
+            with self._timed("postprocess"):
+                results = self._after.apply(results, findings)
+        return pa.Table.from_arrays(
+            [*results.columns, findings.errors()], schema=self.result_schema
+        )
+
+    def take_counters(self) -> dict[str, float]:
+        """What the calling thread has counted since it last asked. Times end in `_seconds`."""
+        counters = dict(self._counters) | self._runner.take_counters()
+        self._counters.clear()
+        return counters
+
+    def _score(self, table: pa.Table, findings: Findings) -> pa.Table:
+        if self._before:
+            with self._timed("preprocess"):
+                table = self._before.apply(table, findings)
+        head = self._plan.head
+        schema = pa.schema(head.fields)
+        pieces, rows = [], [np.empty(0, np.int64)]
+        for batch, outputs in self._outputs(table, findings) if len(table) else ():
+            with self._timed("results"):
+                columns = head.columns(outputs, batch, findings)
+                pieces.append(pa.RecordBatch.from_arrays(columns, schema=schema))
+                rows.append(batch.rows)
+        results = pa.Table.from_batches(pieces, schema) if pieces else null_table(schema, 0)
+        return findings.spread(results, np.concatenate(rows))
+
+    def _outputs(self, table: pa.Table, findings: Findings) -> Iterator[tuple[Batch, Any]]:
+        def run(batch: Batch) -> Iterator[tuple[Batch, Any]]:
+            return self._timed_items("model", self._runner.run(batch, findings))
+
+        plan = self._plan
+        if plan.sequences:
+            table = table.select(plan.columns).combine_chunks()
+        batches = self._timed_items("prepare", plan.reader.batches(table, findings))
+        if plan.sequences:
+            return plan.sequences.run(table, batches, findings, run)
+        return (piece for batch in batches for piece in run(batch))
+
+    def _good_results(self, table: pa.Table) -> pa.Table:
+        findings = Findings(len(table), Counter())
+        results = self._score(table, findings)
+        return results.filter(findings.errors().is_null())
+
+    @property
+    def _counters(self) -> Counter[str]:
+        return vars(self._thread).setdefault("counters", Counter())
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._counters[f"{stage}_seconds"] += time.perf_counter() - start  # type: ignore[assignment]
+
+    def _timed_items(self, stage: str, items: Iterator[Any]) -> Iterator[Any]:
+        while True:
+            with self._timed(stage):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_thread"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _thread=threading.local())
+
+
+def _plain_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """As they come back from JSON, with a digest for each long one, and without the unset ones."""
+    texts = {name: json.dumps(value) for name, value in settings.items() if value is not None}
+    return {
+        name: hashlib.sha256(text.encode()).hexdigest()
+        if len(text) > _LONGEST_SETTING
+        else json.loads(text)
+        for name, text in texts.items()
+    }

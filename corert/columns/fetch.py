@@ -1,0 +1,118 @@
+"""Reads the images that a column of paths or URLs points to, from allowed places only."""
+
+import errno
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from corert.columns.batch import BadRowError
+from corert.errors import CorertError, RefusedError
+from corert.storage.filesystem import redact, resolve, retry
+
+LARGEST_BYTES = 256 << 20
+TOO_LARGE = f"The image file is larger than {LARGEST_BYTES >> 20} MiB."
+NOT_ALLOWED = "The path points outside the places given with --allow."
+_NOT_FOUND = "The image file does not exist."
+_IN_FLIGHT = 8
+_LONGEST_KEY = 1024
+
+
+class Fetcher:
+    def __init__(self, allowed: Sequence[str], timeout: float) -> None:
+        self._timeout = timeout
+        self._working_folder = Path.cwd()
+        self._folders: list[Path] = []
+        self._buckets: dict[str, str] = {}
+        self._sites: list[Any] = []
+        for place in allowed:
+            scheme, path = _split(place)
+            if scheme in ("http", "https"):
+                from corert.columns.web import Site
+
+                self._sites.append(Site.allowed(place))
+            elif scheme in ("s3", "gs") and path.strip("/"):
+                self._buckets[f"{scheme}://{resolve(place)[1]}/"] = place
+            elif scheme == "file" and path and Path(path).expanduser().is_dir():
+                self._folders.append(Path(path).expanduser().resolve())
+            else:
+                raise RefusedError(
+                    f"--allow {redact(place)!r} is not an existing folder, an s3:// or gs:// prefix, "
+                    "or an address that starts with http:// or https://."
+                )
+
+    def contents(self, cells: Sequence[Any]) -> Iterator[Callable[[], Any]]:
+        """For each cell in order, a call that gives its bytes. A few paths are read ahead."""
+        if not any(isinstance(cell, str) for cell in cells):
+            yield from ((lambda cell=cell: cell) for cell in cells)  # type: ignore[misc]
+            return
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_IN_FLIGHT, "corert-fetch") as pool:
+            pending: deque[Future[Any]] = deque()
+            for cell in cells:
+                pending.append(pool.submit(self._read, cell))
+                if len(pending) > 2 * _IN_FLIGHT:
+                    yield pending.popleft().result
+            while pending:
+                yield pending.popleft().result
+
+    def _read(self, cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return cell
+        scheme, path = _split(cell)
+        if scheme == "file":
+            return self._read_file(path)
+        if scheme in ("http", "https") and self._sites:
+            from corert.columns.web import download
+
+            return download(cell.strip(), self._sites, self._timeout)
+        if not {"", ".", ".."} & set(path.split("/")):
+            for prefix, place in self._buckets.items():
+                if f"{scheme}://{path}".startswith(prefix):
+                    return _read_object(place, path)
+        raise BadRowError(NOT_ALLOWED)
+
+    def _read_file(self, name: str) -> bytes:
+        """A relative path starts at the working folder, or else at an allowed one."""
+        if not name or "\0" in name:
+            raise BadRowError("The image's path is empty or malformed.")
+        starts = (self._working_folder, *self._folders)
+        paths = [Path(os.path.realpath(start / name)) for start in starts]
+        paths = [path for path in paths if any(map(path.is_relative_to, self._folders))]
+        if not paths:
+            raise BadRowError(NOT_ALLOWED)
+        try:
+            for path in filter(Path.is_file, paths):
+                if path.stat().st_size > LARGEST_BYTES:
+                    raise BadRowError(TOO_LARGE)
+                return path.read_bytes()
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.ENAMETOOLONG):
+                raise BadRowError(f"The image file cannot be read: {error.strerror}.") from None
+            raise CorertError(f"The image {name} cannot be read: {error}") from error
+        raise BadRowError(_NOT_FOUND)
+
+
+def _split(place: str) -> tuple[str, str]:
+    scheme, separator, rest = place.partition("://")
+    return (scheme.strip().lower(), rest) if separator else ("file", place)
+
+
+def _read_object(place: str, path: str) -> bytes:
+    """The allowed place alone chooses the server. A failure of storage is not the row's."""
+    filesystem, _ = resolve(place)
+
+    def read() -> bytes:
+        with filesystem.open_input_file(path) as file:
+            if file.size() > LARGEST_BYTES:
+                raise BadRowError(TOO_LARGE)
+            return file.read()
+
+    if len(path.partition("/")[2].encode()) > _LONGEST_KEY:
+        raise BadRowError(_NOT_FOUND)
+    try:
+        return retry(read, f"read the image {path}")
+    except FileNotFoundError:
+        raise BadRowError(_NOT_FOUND) from None

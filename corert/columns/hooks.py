@@ -1,0 +1,83 @@
+"""Runs the user's preprocess or postprocess function, so that a row it fails on costs one row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from corert.columns.arrays import from_numpy, null_table
+from corert.columns.batch import Findings
+from corert.errors import CorertError, RefusedError
+
+
+@dataclass(frozen=True)
+class Hook:
+    SAMPLE_ROWS: ClassVar[int] = 32
+
+    name: str
+    function: Callable[..., Any]
+    schema: pa.Schema
+    """Of what the function returns. Every later result is cast to it."""
+
+    @classmethod
+    def learn(cls, name: str, function: Callable[..., Any], sample: pa.Table) -> "Hook":
+        """Try the function on some rows, together and then one by one, to see what it returns."""
+        failure: Exception | None = None
+        for table in (sample, *(sample.slice(row, 1) for row in range(len(sample)))):
+            try:
+                result = function(table)
+            except Exception as error:
+                failure = failure or error
+                continue
+            schema = _as_table(name, result, len(table)).schema.remove_metadata()
+            return cls(name, function, schema)
+        raise RefusedError(
+            f"--{name} fails on the input's first rows: {type(failure).__name__}: {failure}"
+        ) from failure
+
+    def apply(self, table: pa.Table, findings: Findings) -> pa.Table:
+        """The function's result for each good row, and nulls for the others."""
+        rows = np.flatnonzero(findings.good(np.arange(len(table))))
+        good = table if len(rows) == len(table) else table.take(from_numpy(rows))
+        tables, done = [null_table(self.schema, 0)], [rows[:0]]
+        pending = [(0, len(rows))] if len(rows) else []
+        while pending:
+            start, stop = pending.pop()
+            try:
+                result = _as_table(self.name, self.function(good[start:stop]), stop - start)
+                tables.append(self._conform(result))
+                done.append(rows[start:stop])
+            except (CorertError, MemoryError):
+                raise
+            except Exception as error:
+                middle = (start + stop) // 2
+                if stop - start > 1:
+                    pending += [(middle, stop), (start, middle)]
+                else:
+                    reason = f"{self.name} failed: {type(error).__name__}: {error}"
+                    findings.fail(rows[start], reason[:500])
+        return findings.spread(pa.concat_tables(tables), np.concatenate(done))
+
+    def _conform(self, result: pa.Table) -> pa.Table:
+        if sorted(result.column_names) != sorted(self.schema.names):
+            raise RefusedError(
+                f"--{self.name} returned the columns {result.column_names}, after "
+                f"{self.schema.names} for the first rows. It must always return the same ones."
+            )
+        return result.select(self.schema.names).cast(self.schema)
+
+
+def _as_table(name: str, result: Any, rows: int) -> pa.Table:
+    try:
+        table = result if isinstance(result, pa.Table) else pa.table(result)
+    except (TypeError, ValueError) as error:
+        raise RefusedError(
+            f"--{name} must return an Arrow table, not {type(result).__name__}."
+        ) from error
+    if len(table) != rows:
+        raise RefusedError(
+            f"--{name} returned {len(table)} rows for {rows}. It must return one for each, in order."
+        )
+    return table

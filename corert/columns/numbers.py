@@ -1,0 +1,139 @@
+"""Feeds a model from feature columns, list columns and tensor columns."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corert.columns.arrays import is_list, is_number, is_text
+from corert.columns.batch import Batch, Feed, Findings, take_rows
+from corert.columns.features import assign_columns, feature_names
+from corert.columns.options import ScoringOptions
+from corert.columns.scalars import Categories, Feature
+from corert.columns.selection import listed, require_type
+from corert.columns.tensors import Shape, Tensors, element_type, group_rows, read_tensors, row_shape
+from corert.columns.text import ROLES
+from corert.errors import ModelError, RefusedError
+from corert.models import ModelFiles
+from corert.runtime.program import TensorSpec
+
+
+@dataclass(frozen=True)
+class _Input:
+    name: str
+    features: list[Feature]
+    shape: Shape
+    from_lists: bool
+
+    def read(self, batch: pa.RecordBatch, rows: np.ndarray, findings: Findings) -> Feed | Tensors:
+        first = self.features[0]
+        if self.from_lists:
+            return read_tensors(batch[first.column], first, self.shape, rows, findings)
+        columns = [feature.read(batch[feature.column], rows, findings) for feature in self.features]
+        if len(self.shape) == 1 and first.dtype == np.float32:
+            return columns
+        stacked = np.stack(columns, axis=1, dtype=first.dtype, casting="unsafe")
+        return stacked.reshape(len(rows), *map(int, self.shape))
+
+
+class NumberReader:
+    def __init__(
+        self,
+        options: ScoringOptions,
+        files: ModelFiles,
+        inputs: Sequence[TensorSpec],
+        metadata: Mapping[str, str],
+        schema: pa.Schema,
+    ) -> None:
+        assigned = assign_columns(options.column, inputs, schema, feature_names(files, metadata))
+        missing = options.missing or ("nan" if metadata.get("corert.accepts_missing") else "error")
+        own = json.loads(metadata.get("corert.categories", "{}"))
+        beside = _categories_beside(files)
+        self._inputs = []
+        for spec in inputs:
+            in_model = Categories.of(own[spec.name], unseen=-1) if spec.name in own else None
+            features = [
+                Feature(name, spec.dtype, missing == "nan", in_model or beside.get(name))
+                for name in assigned[spec.name]
+            ]
+            self._inputs.append(_describe_input(spec, features, schema))
+        self.columns = list(dict.fromkeys(name for names in assigned.values() for name in names))
+        self.mask = next((spec.name for spec in inputs if ROLES.get(spec.name) == "mask"), None)
+        self.padded = self.mask is not None
+        self.settings: dict[str, Any] = {"features": assigned, "missing": missing}
+        if used := {name: beside[name] for name in self.columns if name in beside}:
+            self.settings["categories"] = {
+                name: dict(zip(found.values, found.codes, strict=True))
+                for name, found in used.items()
+            }
+
+    @property
+    def shapes_vary(self) -> bool:
+        return any(isinstance(size, str) for fed in self._inputs for size in fed.shape)
+
+    def batches(self, table: pa.Table, findings: Findings) -> Iterator[Batch]:
+        start = 0
+        for batch in table.select(self.columns).to_batches():
+            rows = np.arange(start, start + len(batch))
+            start += len(batch)
+            if len(rows):
+                yield from self._batches_by_shape(batch, rows, findings)
+
+    def _batches_by_shape(
+        self, batch: pa.RecordBatch, rows: np.ndarray, findings: Findings
+    ) -> Iterator[Batch]:
+        read = {fed.name: fed.read(batch, rows, findings) for fed in self._inputs}
+        shapes = [item.shapes for item in read.values() if isinstance(item, Tensors)]
+        if not shapes and not findings.any_failed:
+            yield Batch(rows, read)
+            return
+        keys = np.concatenate([np.empty((len(rows), 0), np.int64), *shapes], axis=1)
+        for _, chosen in group_rows(keys, np.flatnonzero(findings.good(rows))):
+            feeds = {
+                name: item.stack(chosen) if isinstance(item, Tensors) else take_rows(item, chosen)
+                for name, item in read.items()
+            }
+            yield Batch(rows[chosen], feeds)
+
+
+def _describe_input(spec: TensorSpec, features: list[Feature], schema: pa.Schema) -> _Input:
+    if spec.dtype.kind not in "fiub":
+        raise ModelError(
+            f"corert cannot feed the model's input {spec.name!r} of type {spec.dtype}."
+        )
+    if spec.shape == ():
+        raise ModelError(f"The model's input {spec.name!r} has no axis for the rows of a batch.")
+    names = [feature.column for feature in features]
+    wanted = None if spec.shape is None else spec.shape[1:]
+    if len(names) == 1 and is_list(schema.field(names[0]).type):
+        require_type(schema, names[0], lambda kind: is_number(element_type(kind)[0]), "numbers")
+        return _Input(spec.name, features, row_shape(schema.field(names[0]), wanted), True)
+    for name in names:
+        expected = f"one number from it, as one of the {len(names)} columns of {spec.name!r}"
+        require_type(schema, name, lambda kind: is_number(kind) or is_text(kind), expected)
+    wanted = ("features",) if wanted is None else wanted
+    fixed = math.prod(size for size in wanted if isinstance(size, int))
+    shape = tuple(size if isinstance(size, int) else len(names) // fixed for size in wanted)
+    if math.prod(shape) != len(names):
+        raise RefusedError(
+            f"The model's input {spec.name!r} takes {fixed} numbers for each row, but "
+            f"{len(names)} columns feed it: {listed(names)}. Check --column."
+        )
+    return _Input(spec.name, features, shape, False)
+
+
+def _categories_beside(files: ModelFiles) -> dict[str, Categories]:
+    try:
+        content = files.settings("categories.json")
+        if all(isinstance(values, list | dict) for values in content.values()):
+            return {name: Categories.of(values) for name, values in content.items()}
+    except (TypeError, ValueError):
+        pass
+    raise ModelError(
+        f"{files.path('categories.json')} must give for each column a list of its categories "
+        "in the order of their codes, or an object of categories and their codes."
+    )

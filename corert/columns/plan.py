@@ -1,0 +1,156 @@
+"""Checks the settings against a model and an input's schema, and decides how rows are scored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from corert.columns.arrays import is_bytes, is_list, is_text
+from corert.columns.batch import Reader
+from corert.columns.classify import ClassifyHead
+from corert.columns.embed import POOLED_OUTPUTS, TOKEN_OUTPUTS, EmbedHead
+from corert.columns.heads import Head, RawHead
+from corert.columns.image_settings import describes_images
+from corert.columns.numbers import NumberReader
+from corert.columns.options import ScoringOptions, pairs
+from corert.columns.selection import expand, split_by_input
+from corert.columns.sequences import Sequences, State
+from corert.columns.text import ROLES, TextReader
+from corert.columns.tokenizer import has_tokenizer
+from corert.errors import ModelError, RefusedError
+from corert.models import ModelFiles
+from corert.runtime.program import TensorSpec
+
+# Settings that mean something for one kind of input, or for one task, and for nothing else.
+_ONLY_FOR = {
+    "text": ("prefix", "max_length"),
+    "images": ("image_resize", "image_crop", "image_resample", "image_mean", "image_std"),
+    "numbers": ("missing", "state"),
+    "embed": ("pooling",),
+    "classify": ("top_k", "activation", "labels"),
+}
+_CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
+
+
+@dataclass(frozen=True)
+class Plan:
+    kind: str
+    task: str
+    reader: Reader
+    head: Head
+    sequences: Sequences | None
+
+    @property
+    def columns(self) -> list[str]:
+        key = [self.sequences.key] if self.sequences else []
+        return list(dict.fromkeys([*self.reader.columns, *key]))
+
+    @property
+    def outputs(self) -> list[str]:
+        states = self.sequences.states if self.sequences else ()
+        return list(dict.fromkeys([*self.head.outputs, *(state.output for state in states)]))
+
+
+def make_plan(options: ScoringOptions, files: ModelFiles, model: Any, schema: pa.Schema) -> Plan:
+    """`model` is the engine's description of it, and `schema` is that of what the model reads."""
+    states = [
+        State.between(name, output, model.inputs, model.outputs)
+        for name, output in pairs(options.state).items()
+    ]
+    inputs = [spec for spec in model.inputs if spec.name not in pairs(options.state)]
+    if not inputs:
+        raise ModelError("The model has no input that a column could feed.")
+    named, unnamed = split_by_input(options.column, schema, [spec.name for spec in inputs])
+    patterns = [*unnamed, *(pattern for patterns in named.values() for pattern in patterns)]
+    kind = _input_kind(options, patterns, files, inputs, model.metadata, schema)
+    task = options.task or _stated_task(options, files, model)
+    for owner, names in _ONLY_FOR.items():
+        for name in names if owner not in (kind, task) else ():
+            if getattr(options, name) not in (None, ()):
+                raise RefusedError(
+                    f"--{name.replace('_', '-')} is for {owner}, but this job reads {kind} and "
+                    f"its task is {task}. Leave it out, or check --task and --column."
+                )
+
+    reader: Reader
+    sequences = None
+    if kind == "text":
+        reader = TextReader(options, patterns, files, inputs, schema)
+    elif kind == "images":
+        from corert.columns.images import ImageReader
+
+        reader = ImageReader(options, patterns, files, inputs, schema)
+    else:
+        reader = numbers = NumberReader(options, files, inputs, model.metadata, schema)
+        if options.sequence_key:
+            if numbers.shapes_vary:
+                raise RefusedError("--state needs inputs that have the same shape in every row.")
+            sequences = Sequences(_key_column(options.sequence_key, schema), tuple(states))
+
+    carried = set(pairs(options.state).values()) - set(options.model_output)
+    outputs = [spec for spec in model.outputs if spec.name not in carried] or model.outputs
+    head: Head
+    if task == "embed":
+        head = EmbedHead(options, files, outputs, reader)
+    elif task == "classify":
+        head = ClassifyHead(options, files, outputs, model.metadata)
+    else:
+        head = RawHead(options, outputs, model.metadata)
+    return Plan(kind, task, reader, head, sequences)
+
+
+def _key_column(name: str, schema: pa.Schema) -> str:
+    if expand(name, schema, "--sequence-key") != [name] or pa.types.is_nested(
+        schema.field(name).type
+    ):
+        raise RefusedError(f"--sequence-key must be one column of plain values, not {name!r}.")
+    return name
+
+
+def _input_kind(
+    options: ScoringOptions,
+    patterns: Sequence[str],
+    files: ModelFiles,
+    inputs: Sequence[TensorSpec],
+    metadata: Mapping[str, str],
+    schema: pa.Schema,
+) -> str:
+    """Text, images or numbers: from the columns' types and what the model can take."""
+    names = [name for pattern in patterns for name in expand(pattern, schema, "--column")]
+    types = [schema.field(name).type for name in names] if names else schema.types
+    input_names = {spec.name for spec in inputs}
+    if all(map(is_list, types)) or (not names and input_names <= _list_columns(schema)):
+        return "numbers"
+    if "input_ids" in input_names or (has_tokenizer(files) and inputs[0].dtype.kind in "iu"):
+        if has_tokenizer(files):
+            return "text"
+        if any(map(is_text, types)) and input_names <= ROLES.keys():
+            raise ModelError(
+                f"The model takes tokens, but {files.folder} has no tokenizer.json to make them "
+                "from text. Put the model's tokenizer.json there."
+            )
+    shape = inputs[0].shape
+    if describes_images(files) or options.image_mean or options.image_resize:
+        return "images"
+    encoded = any(is_bytes(kind) or pa.types.is_struct(kind) for kind in types)
+    paths = len(names) == 1 and is_text(types[0]) and "corert.categories" not in metadata
+    return "images" if (shape is None or len(shape) == 4) and (encoded or paths) else "numbers"
+
+
+def _list_columns(schema: pa.Schema) -> set[str]:
+    return {field.name for field in schema if is_list(field.type)}
+
+
+def _stated_task(options: ScoringOptions, files: ModelFiles, model: Any) -> str:
+    names = set(options.model_output) or {spec.name for spec in model.outputs}
+    config = files.settings("config.json")
+    architecture = str((config.get("architectures") or [""])[0])
+    if model.metadata.get("corert.probabilities") in names:
+        return "classify"
+    if "logits" in names and (architecture.endswith(_CLASSIFIERS) or "pretrained_cfg" in config):
+        return "classify"
+    if files.path("labels.json") and not options.model_output:
+        return "classify"
+    encoder = bool(files.path("modules.json")) or architecture.endswith("Model")
+    return "embed" if encoder and names & {*TOKEN_OUTPUTS, *POOLED_OUTPUTS} else "raw"

@@ -1,0 +1,51 @@
+"""A model's files on this machine."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from corert.errors import ModelError
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """`onnx` and every one of `files` lie under `folder`, so that they can be copied as a tree."""
+
+    reference: str
+    """What finds this same model again. A hub model's is pinned: hf://owner/name@commit."""
+    folder: Path
+    onnx: Path
+    files: tuple[Path, ...]
+    source_digest: str | None = None
+    """For an export, the hash of what it was made from. Two exports need not match in bytes."""
+
+    def relocated(self, folder: str | Path) -> "ModelFiles":
+        """The same model, once its files have been copied to another folder."""
+
+        def move(path: Path) -> Path:
+            return Path(folder) / path.relative_to(self.folder)
+
+        files = tuple(map(move, self.files))
+        return replace(self, folder=Path(folder), onnx=move(self.onnx), files=files)
+
+    def path(self, name: str) -> Path | None:
+        """The settings file of this name, if the model has one. One beside the graph wins."""
+        places = (self.onnx.parent / name, self.folder / name)
+        return next((path for path in places if path in self.files), None)
+
+    def settings(self, name: str, kind: type = dict) -> Any:
+        """The content of a JSON settings file, or an empty `kind` where there is no such file."""
+        path = self.path(name)
+        return read_settings(path, kind) if path else kind()
+
+
+def read_settings(path: Path, kind: type = dict) -> Any:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise ModelError(f"{path} cannot be read as JSON: {error}. Mend or remove it.") from None
+    if not isinstance(content, kind):
+        expected = "object" if kind is dict else "list"
+        raise ModelError(f"{path} must hold a JSON {expected}. Mend or remove it.")
+    return content
