@@ -123,15 +123,15 @@ def _count_title(handle: Handle, records: list[Record]) -> int:
             fullest = max(map(_filled, top[:index]))
             if fullest <= 2 and fullest < _filled(top[index]) and len(top[index].fields) == width:
                 return index
+    _refuse_partial_header(handle, records[first : first + 2], first)
     narrow = len(top[first].fields)
     fitting = [record for record in records if len(record.fields) == width and not record.blank]
     if not any(field.strip() for record in fitting for field in record.fields[narrow:]):
         return 0
     index = records.index(fitting[0])
     found = _sniff_rows(fitting)
-    typed = found and any(column["type"] != "VARCHAR" for column in found["Columns"])
     commented = all(r.blank or r.fields[0].startswith(("#", "```")) for r in records[:index])
-    if commented or (found and typed and found["HasHeader"]):
+    if commented or (found and _has_types(found) and found["HasHeader"]):
         return index
     lines = sum(record.lines for record in records[:index])
     raise RefusedError(
@@ -140,6 +140,32 @@ def _count_title(handle: Handle, records: list[Record]) -> int:
         "line is one text, give --delimiter none. If it is the header, quote the values "
         "that hold the separator, or give --skip-rows 0 to make errors of the rows that differ."
     )
+
+
+def _refuse_partial_header(handle: Handle, pair: list[Record], above: int) -> None:
+    if len(pair) < 2 or handle.options.header is not None:
+        return
+    width = len(pair[0].fields)
+    if _filled(pair[0]) * 2 <= width == _filled(pair[1]):
+        raise RefusedError(
+            f"The first row of {handle.file.name} names only {_filled(pair[0])} of {width} "
+            f"columns. If it is a title above the header, give --skip-rows {above + 1}. "
+            "Otherwise give --header yes or --header no."
+        )
+
+
+def _refuse_sentence(handle: Handle, names: list[str]) -> None:
+    """Where every column is text, nothing but its look tells a header from a row."""
+    for name in names:
+        if len(name.split()) > 5 or (" " in name and name.endswith((".", "!"))):
+            raise RefusedError(
+                f"The first line of {handle.file.name} looks more like a row than a header: "
+                f"{name[:60]!r}. Give --header no if it is a row, or --header yes."
+            )
+
+
+def _has_types(found: dict[str, Any]) -> bool:
+    return any(column["type"] != "VARCHAR" for column in found["Columns"])
 
 
 def _header(handle: Handle, table: list[Record]) -> list[str] | None:
@@ -152,7 +178,9 @@ def _header(handle: Handle, table: list[Record]) -> list[str] | None:
             found = _sniff_rows([row for row in table if len(row.fields) == len(names)])
             if found and not found["HasHeader"]:
                 return None
-        elif len(table) == 1 and any(re.fullmatch(r"-?[0-9.]+", name) for name in names[:1]):
+            if not found or not _has_types(found):
+                _refuse_sentence(handle, names)
+        elif len(table) == 1 and re.fullmatch(r"-?[0-9.]+", names[0]):
             return None
     elif word.lower() not in ("yes", "true"):
         return None

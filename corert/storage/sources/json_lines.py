@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -35,7 +34,8 @@ from corert.storage.sources.text_blocks import (
 
 _MOST_KEYS = 10_000
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_OPENING = bytes(set(range(256)) - set(b"[{\n"))
+_MOST_OPENINGS = 1000
 
 
 def describe(handle: Handle) -> Layout:
@@ -93,10 +93,7 @@ def _survey(block: Block, text: bytes, seen: dict[str, Counter[pa.DataType]]) ->
 
 def _is_tame(text: bytes) -> bool:
     """Whether Arrow may parse it: it trusts the encoding, and recurses as deep as the text."""
-    marks = np.frombuffer(text.translate(None, _NOT_STRUCTURE), np.uint8)
-    # Bit 1 tells [ and { from ] and }. Brackets within strings may close what is not open.
-    level = np.cumsum((marks & 2).astype(np.int32) - 1)
-    if len(level) and (level - np.minimum.accumulate(level)).max() >= MOST_DEPTH:
+    if max(map(len, text.translate(None, _NOT_OPENING).split(b"\n"))) > _MOST_OPENINGS:
         return False
     try:
         text.isascii() or text.decode()
