@@ -100,7 +100,7 @@ def build_parser() -> argparse.ArgumentParser:
     report = command("report", "write one HTML page about an output folder", json=False)
     report.add_argument("output", metavar="OUTPUT")
     report.add_argument(
-        "--to", metavar="FILE", help="Default: _report.html in OUTPUT. Use - for stdout."
+        "--to", metavar="FILE", help="Default: OUTPUT/_corert/report.html. Use - for stdout."
     )
 
     _add_model_options(command("inspect", "show a model's inputs, outputs and compiled steps"))

@@ -20,7 +20,7 @@ from corert.storage.ledger import Ledger
 from corert.storage.output import SUCCESS
 
 _SHOWN_RUNS = 10
-_STATES = {
+STATES = {
     "running": "A run is in progress.",
     "complete": "The output is complete.",
     "failed": "The last run failed.",
@@ -82,7 +82,7 @@ def _brief(report: Report) -> dict[str, Any]:
 
 
 def render_status(status: dict[str, Any]) -> str:
-    lines = [_STATES[status["state"]]]
+    lines = [STATES[status["state"]]]
     if status["process"]:
         lines[0] = "Process {pid} on {host} is running this job.".format(**status["process"])
     if status["progress"]:
