@@ -1,0 +1,1 @@
+"""The glue that people write today. Each runner is `python -m benchmarks.peers.NAME PLAN_JSON`."""
