@@ -32,6 +32,8 @@ def _quiet_environment():
         HF_HUB_DISABLE_TELEMETRY="1",
         DO_NOT_TRACK="1",
         DAFT_ANALYTICS_ENABLED="0",
+        ORT_DISABLE_TELEMETRY="1",
+        OPENVINO_TELEMETRY_OPTOUT="1",
         CI="true",  # turns OpenVINO's telemetry off
     )
 

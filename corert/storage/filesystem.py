@@ -5,10 +5,11 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote
 
 from pyarrow import fs
@@ -36,6 +37,17 @@ _PASSING_ERRNOS = {errno.EIO, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno
 
 class StorageError(CorertError):
     """Storage failed. It says nothing about the rows, so it is never recorded as a bad row."""
+
+
+def in_parallel(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
+    """`function` of each item. On a failure or an interrupt the rest are not started."""
+    if threads <= 1 or len(items) <= 1:
+        return [function(item) for item in items]
+    executor = ThreadPoolExecutor(threads)
+    try:
+        return list(executor.map(function, items))
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)
 
 
 def is_remote(location: str | os.PathLike[str]) -> bool:
@@ -112,7 +124,7 @@ def is_storage_failure(error: BaseException) -> bool:
     )
 
 
-def retry(action: Callable[[], T], what: str = "reach storage") -> T:
+def retry(action: Callable[[], T], what: str = "reach storage", attempts: int = ATTEMPTS) -> T:
     """Run `action`, again after a passing storage failure. `what` completes "Could not ...".
 
     A lasting failure is a StorageError. FileNotFoundError, and every error that is not the
@@ -126,7 +138,7 @@ def retry(action: Callable[[], T], what: str = "reach storage") -> T:
             if isinstance(error, FileNotFoundError) or not is_storage_failure(error):
                 raise
             attempt += 1
-            if attempt == ATTEMPTS or not _may_pass(error):
+            if attempt == attempts or not _may_pass(error):
                 raise StorageError(redact(f"Could not {what}: {error}. {_advice(error)}")) from None
         time.sleep(0.1 * 2**attempt * random.uniform(0.5, 1))
 

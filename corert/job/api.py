@@ -1,0 +1,33 @@
+"""Running a job from Python."""
+
+import os
+import tempfile
+from dataclasses import replace
+from typing import Any
+
+from corert.job.report import Report
+from corert.job.spec import JobSpec, make_spec
+
+
+def score(input: Any, output: str | os.PathLike[str] | None = None, **options: Any) -> Report:
+    """Score `input` (paths, or a table in memory) and write Parquet to the folder `output`.
+
+    The options are those of `corert score`. Run it again to resume, or to score what is new.
+    With no output folder, the report holds the rows: see its `to_arrow` and `to_pandas`.
+    """
+    return run(make_spec({"input": input, "output": output, **options}))
+
+
+def run(spec: JobSpec) -> Report:
+    if spec.dry_run or spec.limit is not None:
+        from corert.job.preview import preview
+
+        return preview(spec)
+    from corert.job.runner import Runner
+
+    if spec.output is not None:
+        return Runner(spec).run()
+    with tempfile.TemporaryDirectory(prefix="corert-output-") as folder:
+        report = Runner(replace(spec, output=folder)).run()
+        report.table, report.output = report.to_arrow(), None
+    return report

@@ -1,0 +1,90 @@
+"""The input's files at one moment. Each is looked into only on demand, and only once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from corert.errors import CorertError, RefusedError
+from corert.job.cpus import allowed_cpus
+from corert.job.work import InputChangedError
+from corert.storage.filesystem import in_parallel, retry
+from corert.storage.folder import Folder
+from corert.storage.sources import InputFile, Layout, Source
+from corert.storage.sources.source import MemorySource
+
+_SCHEMES = {"s3": "s3://", "gcs": "gs://"}
+_REMOTE_THREADS = 256
+_LARGE_FILE_BYTES = 4 << 20
+_SAMPLE_ROWS = 16
+
+
+class Catalog:
+    def __init__(self, source: Source, output: Folder | None) -> None:
+        self.source = source
+        scheme = _SCHEMES.get(source.filesystem.type_name, "")
+        self._remote = source.filesystem.type_name != "local"
+        same_store = output and output.filesystem.type_name == source.filesystem.type_name
+        exclude = output.root if output and same_store else None
+        if exclude and f"{source.root}/".startswith(f"{exclude}/"):
+            raise RefusedError(
+                f"The input {source} lies in the output folder {output}. "
+                "Give the results a folder of their own."
+            )
+        listing = retry(lambda: source.list(exclude), f"list {source}")
+        if not listing.files:
+            raise RefusedError(f"The input {source} holds no data files. Nothing was changed.")
+        in_memory = isinstance(source, MemorySource)
+        self.files = {"memory" if in_memory else scheme + f.path: f for f in listing.files}
+        """By whole path, in order."""
+        self.notes = listing.notes
+        self.layouts: dict[str, Layout] = {}
+        """By name."""
+        self._last_schema = pa.schema([])
+
+    def describe(self, files: list[InputFile]) -> list[Layout]:
+        new = [file for file in files if file.name not in self.layouts]
+        # On a disk, threads pay only for files that have to be scanned.
+        large = any(file.size > _LARGE_FILE_BYTES for file in new)
+        threads = _REMOTE_THREADS if self._remote else allowed_cpus() if large else 1
+        if large and not all(file.name.endswith(".parquet") for file in new):
+            threads = min(threads, 2 * allowed_cpus())
+        in_parallel(self._describe, new, threads)
+        return [self.layouts[file.name] for file in files]
+
+    def _describe(self, file: InputFile) -> None:
+        with watching(self.source, file, file.path):
+            layout = retry(lambda: self.source.describe(file), f"read {file.name}")
+        # Files mostly have one schema, and a copy for each would be most of a plan's memory.
+        if layout.schema.equals(self._last_schema):
+            layout = replace(layout, schema=self._last_schema)
+        self._last_schema = layout.schema
+        self.layouts[file.name] = layout
+        self.notes += layout.notes
+
+    def has_no_rows(self) -> bool:
+        return not any(self.describe([file])[0].rows for file in self.files.values())
+
+    def sample(self, schema: pa.Schema) -> pa.Table:
+        for file in self.files.values():
+            layout = self.describe([file])[0]
+            with self.source.open(file, layout, schema) as cursor:
+                for rows in cursor.read(0, min(layout.rows, _SAMPLE_ROWS)):
+                    return rows.table
+        return schema.empty_table()
+
+
+def confirm_unchanged(source: Source, file: InputFile, path: str) -> None:
+    if retry(lambda: source.identify(file), f"find {file.name}") != file.identity:
+        raise InputChangedError(path)
+
+
+@contextmanager
+def watching(source: Source, file: InputFile, path: str) -> Iterator[None]:
+    """A file that is being rewritten can fail in any way. That is a change, and not damage."""
+    try:
+        yield
+    except (CorertError, OSError, pa.ArrowException):
+        confirm_unchanged(source, file, path)
+        raise

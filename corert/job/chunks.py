@@ -1,0 +1,139 @@
+"""Turns rows that were read into rows of the output, calling the model only where it must."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from corert.job.reuse import Hasher, ReuseIndex
+from corert.job.work import Span, Task
+from corert.storage.hashes import validity
+from corert.storage.names import split_partition
+from corert.storage.sources import Rows
+from corert.storage.stored import StoredRows
+
+
+@dataclass
+class Piece:
+    """The rows of one span, on their way through a worker."""
+
+    span: Span
+    rows: Rows | None
+    """The input, unless the rows are only carried over."""
+    output: pa.Table | None = None
+    hashes: np.ndarray | None = None
+    results: pa.Table | None = None
+    """The result columns of the rows that this run produced."""
+    scored: int = 0
+    reused: int = 0
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[stage] += time.perf_counter() - began
+
+
+class ChunkScorer:
+    def __init__(self, task: Task, index: ReuseIndex, stopwatch: Stopwatch) -> None:
+        self._task = task
+        self._index = index
+        self._stopwatch = stopwatch
+        self._hasher = Hasher(task)
+        self._stored = StoredRows(task.folder, task.bound.result_schema)
+        self.in_model = False
+        """Whether a hang now would be the rows' doing, and not the storage's."""
+        self.seconds_per_row: float | None = None
+        """What the model took in its last call."""
+
+    def score(self, pieces: list[Piece]) -> None:
+        """Fills in each piece's output. The pieces lie in one partition, and are scored as one."""
+        bound = self._task.bound
+        table = pa.concat_tables([piece.rows.table for piece in pieces if piece.rows is not None])
+        starts = np.cumsum([0, *(piece.span.extent.rows for piece in pieces)])
+        with self._stopwatch("hash"):
+            hashes = self._hasher.hash(table)
+        merge = _Merge(len(table))
+        carried, reused = np.zeros((2, len(table)), bool)
+        for piece, start in zip(pieces, starts, strict=False):
+            if piece.output is not None:
+                old = piece.output.select(bound.result_schema.names)
+                good = np.flatnonzero(~_failed(old))
+                carried[merge.settle(start + good, old.take(good))] = True
+            self._settle_failures(piece, start, merge)
+        partition = split_partition(pieces[0].span.extent.name)[0]
+        if hashes is not None and partition in self._task.reusable:
+            with self._stopwatch("reuse"):
+                rows = np.flatnonzero(merge.open)
+                found, tables = self._index.find(partition, hashes[rows], self._stored)
+                reused[merge.settle(rows[found], *tables)] = True
+        results = merge.finish(table, self._call_model)
+        if hashes is not None and results["error"].null_count < len(results):
+            hashes[_failed(results)] = 0
+        columns = [table[name] for name in bound.kept_columns] + results.columns
+        output = pa.Table.from_arrays(columns, schema=bound.output_schema)
+        for piece, start, stop in zip(pieces, starts, starts[1:], strict=False):
+            piece.output, piece.results = output[start:stop], results[start:stop]
+            piece.hashes = None if hashes is None else hashes[start:stop]
+            piece.reused = int(np.count_nonzero(reused[start:stop]))
+            piece.scored = int(stop - start - piece.reused - np.count_nonzero(carried[start:stop]))
+
+    def _settle_failures(self, piece: Piece, start: int, merge: "_Merge") -> None:
+        assert piece.rows is not None
+        errors = piece.rows.errors
+        if piece.span.failure:
+            errors = pa.repeat(piece.span.failure, len(piece.rows))
+        if errors is not None:
+            rows = np.flatnonzero(validity(errors) & merge.open[start : start + len(errors)])
+            schema = self._task.bound.result_schema
+            columns = [
+                errors.take(rows) if field.name == "error" else pa.nulls(len(rows), field.type)
+                for field in schema
+            ]
+            merge.settle(start + rows, pa.Table.from_arrays(columns, schema=schema))
+
+    def _call_model(self, table: pa.Table) -> pa.Table:
+        if not len(table):
+            return self._task.bound.result_schema.empty_table()
+        began, self.in_model = time.perf_counter(), True
+        try:
+            return self._task.bound.results(table)
+        finally:
+            self.in_model = False
+            self.seconds_per_row = (time.perf_counter() - began) / len(table)
+
+
+class _Merge:
+    """Results that come from several places, put back in the order of their rows."""
+
+    def __init__(self, rows: int) -> None:
+        self.open = np.ones(rows, bool)
+        self._rows: list[np.ndarray] = []
+        self._tables: list[pa.Table] = []
+
+    def settle(self, rows: np.ndarray, *tables: pa.Table) -> np.ndarray:
+        if len(rows):
+            self.open[rows] = False
+            self._rows.append(rows)
+            self._tables += tables
+        return rows
+
+    def finish(self, table: pa.Table, score: Callable[[pa.Table], pa.Table]) -> pa.Table:
+        if not self._rows:
+            return score(table)
+        rest = np.flatnonzero(self.open)
+        self.settle(rest, score(table.take(rest)))
+        return pa.concat_tables(self._tables).take(np.argsort(np.concatenate(self._rows)))
+
+
+def _failed(results: pa.Table) -> np.ndarray:
+    return validity(results["error"].combine_chunks())

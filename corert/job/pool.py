@@ -1,0 +1,57 @@
+"""What the coordinator needs from a pool of workers, and what it hears back."""
+
+from collections.abc import Collection
+from queue import SimpleQueue
+from typing import NamedTuple, Protocol
+
+from corert.job.work import Outcome, Step
+
+
+class Joined(NamedTuple):
+    worker: int
+
+
+class Finished(NamedTuple):
+    worker: int
+    outcome: Outcome
+
+
+class Lost(NamedTuple):
+    worker: int
+    reason: str
+    blame_rows: bool
+    """False where the rows cannot be the cause, as when a whole node went."""
+
+
+class Failed(NamedTuple):
+    """The run cannot go on. Finished work is still committed."""
+
+    error: BaseException
+    worker: int | None = None
+
+
+Events = SimpleQueue[Joined | Finished | Lost | Failed]
+
+
+class Pool(Protocol):
+    name: str
+    replaces_workers: bool
+    """Whether a worker can be ended in mid-step. A thread cannot."""
+    step_overhead: float
+    """About how many seconds it takes to hand over a step."""
+
+    def start(self, events: Events) -> None:
+        """Each worker announces itself with Joined."""
+
+    def submit(self, worker: int, step: Step) -> None:
+        """Answered by Finished, Lost or Failed."""
+
+    def tend(self, needed: Collection[int] | None) -> None:
+        """Called every so often. Once there is no work for more workers, `needed` names those."""
+
+    def remove(self, worker: int) -> None:
+        """End a worker, whatever it is doing."""
+
+    def waits_on_storage(self, worker: int) -> bool: ...
+
+    def close(self) -> None: ...

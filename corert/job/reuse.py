@@ -1,0 +1,94 @@
+"""Nobody pays twice for a row: results are found again by the hash of the model's inputs."""
+
+import threading
+import time
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from corert.job.work import Task
+from corert.storage.hashes import HASH_BYTES, hash_rows
+from corert.storage.stored import StoredRows, read_hashes
+
+_MOST_SHARE = 0.03
+_FREE_SECONDS = 0.01
+_TRIAL_ROWS = 4096
+_KEY = f"S{HASH_BYTES}"
+
+
+class Hasher:
+    """Hashes rows, until that shows itself to cost over 3% of a job on plain numbers.
+
+    Texts and images always cost far more to prepare than to hash.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._columns = list(task.bound.model_columns)
+        types = [task.read_schema.field(name).type for name in self._columns]
+        self._optional = not task.reusable and all(map(_is_numeric, types))
+        self._on = task.bound.sequence_key is None
+        self._began: float | None = None
+        self._seconds = 0.0
+
+    def hash(self, table: pa.Table) -> np.ndarray | None:
+        self._began = self._began or time.perf_counter()
+        hashes = [np.empty((0, HASH_BYTES), np.uint8)]
+        for start in range(0, len(table), _TRIAL_ROWS):
+            allowed = _FREE_SECONDS + _MOST_SHARE * (time.perf_counter() - self._began)
+            self._on = self._on and not (self._optional and self._seconds > allowed)
+            if not self._on:
+                return None
+            began = time.thread_time()
+            hashes.append(hash_rows(table.select(self._columns).slice(start, _TRIAL_ROWS)))
+            self._seconds += time.thread_time() - began
+        return np.concatenate(hashes)
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _is_numeric(kind.storage_type)
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return _is_numeric(kind.value_type)
+    return pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+
+
+class ReuseIndex:
+    """The hashes of the parts being replaced, a partition or two at a time. Threads share it."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._lock = threading.Lock()
+        self._sorted = lru_cache(2)(self._load)
+
+    def find(
+        self, partition: str, hashes: np.ndarray, stored: StoredRows
+    ) -> tuple[np.ndarray, list[pa.Table]]:
+        """Which rows have a result already, and those results in the same order."""
+        parts = self._task.reusable[partition]
+        with self._lock:
+            keys, order, starts = self._sorted(partition)
+        wanted = hashes.view(_KEY).reshape(-1)
+        places = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
+        rows = np.flatnonzero(keys[places] == wanted)
+        rows = rows[np.argsort(places[rows], kind="stable")]
+        places = places[rows]
+        owners = np.searchsorted(starts, places, "right") - 1
+        return rows, [
+            table
+            for owner in np.unique(owners)
+            for table in stored.take(parts[owner], places[owners == owner] - starts[owner])
+        ]
+
+    def _load(self, partition: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        folder, parts = self._task.folder, self._task.reusable[partition]
+        starts = np.cumsum([0, *(part.rows for part in parts)])
+        hashes = np.zeros((starts[-1], HASH_BYTES), np.uint8)
+
+        def load(index: int) -> None:
+            if (found := read_hashes(folder, parts[index])) is not None:
+                hashes[starts[index] : starts[index + 1]] = found
+
+        folder.each(load, range(len(parts)))
+        keys = hashes.view(_KEY).reshape(-1)
+        return keys, np.argsort(keys), starts

@@ -1,0 +1,226 @@
+"""One run of a job, from taking the lease to marking the output complete."""
+
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+from corert.errors import CorertError, RefusedError
+from corert.job.catalog import Catalog
+from corert.job.committer import Committer
+from corert.job.coordinator import AllRowsFailError, Coordinator, HungError, Totals
+from corert.job.cpus import allowed_cpus, library_threads
+from corert.job.flight import FlightRecorder
+from corert.job.placement import Placement
+from corert.job.pool import Events, Failed
+from corert.job.prepare import Prepared, prepare
+from corert.job.progress import Progress, Snapshot
+from corert.job.report import Report
+from corert.job.seats import Seats
+from corert.job.signals import on_stop_signals, raise_now
+from corert.job.spec import JobSpec
+from corert.job.work import InputChangedError, Task
+from corert.storage import runs
+from corert.storage.filesystem import StorageError, redact
+from corert.storage.folder import HIDDEN, Folder
+from corert.storage.lease import CLAIMS, Lease
+from corert.storage.output import Output
+from corert.storage.records import Part
+from corert.storage.sources import open_source
+from corert.storage.sources.listing import some
+from corert.storage.stored import StoredPart, StoredRows
+
+_PASSES = 4
+"""A file that changes while it is read is left out, and read in the next pass."""
+_LONG_TAIL_SHARE = 0.1
+
+
+class Runner:
+    def __init__(self, spec: JobSpec) -> None:
+        assert spec.output is not None
+        self._spec = spec
+        self._began = time.monotonic()
+        self._folder = Folder(spec.output)
+        self._progress = Progress(spec.quiet)
+        self._placement = Placement(spec, self._progress)
+        self._totals = Totals()
+        self._report = Report(started=time.time(), output=str(self._folder), complete=False)
+        self._prepared: Prepared | None = None
+
+    def run(self) -> Report:
+        """A failure after the checks is recorded, and carries its report as `.report`."""
+        folder = self._folder
+        self._source = open_source(self._spec.input, self._spec)
+        if not folder.remote and Path(folder.root).is_file():
+            raise RefusedError(f"The output {folder} is a file. Give a folder.")
+        missing = [] if folder.remote else _missing_folders(Path(folder.root))
+        try:
+            with (
+                on_stop_signals(raise_now),
+                library_threads(allowed_cpus()),
+                closing(self._placement),
+                Lease(folder) as lease,
+            ):
+                self._run_leased(Output(folder, lease))
+        except BaseException:
+            for name in (CLAIMS, f"{HIDDEN}/drafts"):
+                folder.prune(name)
+            for made in missing:
+                with suppress(OSError):
+                    made.rmdir()
+            raise
+        return self._report
+
+    def _run_leased(self, output: Output) -> None:
+        try:
+            with self._progress:
+                self._progress.stage("Reading the ledger")
+                output.recover()
+                if not output.complete:
+                    self._placement.warm_up()
+                self._run_passes(output)
+        except BaseException as error:
+            refused = isinstance(error, RefusedError) and not self._totals.scored
+            if self._prepared and not refused:
+                self._report.failure = redact(str(error)) or "Stopped by Ctrl-C."
+                with suppress(StorageError):  # The run's own failure is the one to tell.
+                    self._record(output)
+                error.report = self._report  # type: ignore[attr-defined]
+            raise
+        self._report.complete = True
+        self._record(output)
+
+    def _run_passes(self, output: Output) -> None:
+        for attempt in range(_PASSES):
+            time.sleep(attempt * 0.5)
+            self._totals.changed = set()
+            try:
+                self._progress.stage("Listing the input")
+                catalog = Catalog(self._source, self._folder)
+                prepared = prepare(self._spec, catalog, output.ledger, self._progress.stage)
+            except InputChangedError as change:
+                self._totals.changed.add(change.path)
+                continue
+            self._prepared = prepared
+            if prepared.plan.spans:
+                self._score(output, prepared)
+            if not self._totals.changed:
+                self._conclude(output, prepared)
+                return
+            self._progress.note(f"{some(sorted(self._totals.changed))} changed: reading it again.")
+        raise CorertError(
+            f"{some(sorted(self._totals.changed))} kept changing while it was read. "
+            "Run the same command again once it has been written."
+        )
+
+    def _score(self, output: Output, prepared: Prepared) -> None:
+        plan, settings, folder = prepared.plan, prepared.settings, self._folder
+        task = Task(
+            prepared.source, prepared.read_schema, prepared.bound, settings, folder, plan.reusable
+        )
+        flight = FlightRecorder(folder)
+        events: Events = SimpleQueue()
+        size = sum(span.size for span in plan.spans)
+        pool = self._placement.pool(task, size, flight, output.lease.name)
+        self._report.pool = pool.name
+        self._progress.begin(plan.rows, self._publish)
+        if not plan.replaces:
+            output.mark(complete=False)
+        remote = folder.remote or prepared.source.filesystem.type_name != "local"
+        seats = Seats(plan.spans, prepared.sequences, pool.step_overhead + 0.01 * remote)
+        committer = Committer(output, settings, not plan.replaces, events)
+        allowed = self._spec.allowed_errors(plan.rows + sum(part.rows for part in plan.standing))
+        coordinator = Coordinator(
+            *(seats, pool, events, committer.add, self._progress, self._totals),
+            *(self._spec.timeout, allowed),
+        )
+        failure: BaseException | None = None
+        with on_stop_signals(lambda error: events.put(Failed(error))), closing(pool):
+            try:
+                coordinator.run()
+            except BaseException as error:
+                failure = error
+        failure = committer.close() or failure
+        with suppress(*([StorageError] if failure else [])):
+            if not isinstance(failure, HungError):
+                flight.land(all_done=failure is None)
+            if failure and not isinstance(failure, RefusedError | HungError):
+                with suppress(CorertError):
+                    output.sweep()
+        if isinstance(failure, AllRowsFailError):
+            cause = self._first_error(prepared, list(output.ledger.parts.values())[::-1])
+            raise CorertError(
+                f"{failure} The run was stopped.{cause} Mend the cause; if the input and the "
+                "settings stay the same, then run again with --retry-errors."
+            )
+        if failure:
+            raise failure
+
+    def _conclude(self, output: Output, prepared: Prepared) -> None:
+        self._progress.stage("Committing")
+        obsolete = {part.id for part in prepared.plan.obsolete}
+        parts = [part for part in output.ledger.parts.values() if part.id not in obsolete]
+        rows, errors = sum(part.rows for part in parts), sum(part.errors for part in parts)
+        too_many = errors > self._spec.allowed_errors(rows)
+        current = output.ledger.current
+        # Other settings that fail the error limit leave the old results whole.
+        withheld = too_many and current is not None and current.key != prepared.settings.key
+        if prepared.plan.replaces and not withheld:
+            output.swap(obsolete, [part.id for part in parts if not part.visible])
+        if prepared.plan.spans or prepared.plan.replaces:
+            output.sweep()
+            output.ledger.compact()
+        if not withheld:
+            output.mark(complete=not too_many)
+        if too_many:
+            parts = [output.ledger.parts[part.id] for part in parts]
+            raise CorertError(
+                f"{errors:,} of {rows:,} rows failed, which is over --max-errors "
+                f"{self._spec.max_errors}.{self._first_error(prepared, parts)} "
+                + ("The old results stay in place. " if withheld else "")
+                + "Mend the input, give --retry-errors, or raise --max-errors."
+            )
+
+    def _first_error(self, prepared: Prepared, parts: list[Part]) -> str:
+        import pyarrow as pa
+
+        stored = StoredRows(self._folder, pa.schema([prepared.bound.output_schema.field("error")]))
+        for part in (part for part in parts if part.errors):
+            row = 0
+            while row < part.rows:
+                column = stored.slice(StoredPart.of(part), row, part.rows)["error"]
+                if column.null_count < len(column):
+                    return f" For example: {column.drop_null()[0].as_py()[:300].rstrip('.')}."
+                row += len(column)
+        return ""
+
+    def _record(self, output: Output) -> None:
+        report, totals, prepared = self._report, self._totals, self._prepared
+        assert prepared is not None
+        parts = output.ledger.visible
+        report.rows = sum(part.rows for part in parts)
+        report.errors = sum(part.errors for part in parts)
+        report.parts, report.files = len(parts), len(prepared.files)
+        report.input, report.model = str(prepared.source), prepared.settings.pinned_model
+        report.summary, report.notes = prepared.bound.summary, list(dict.fromkeys(prepared.notes))
+        report.scored, report.reused, report.workers = totals.scored, totals.reused, totals.workers
+        report.stages, report.counts = dict(totals.stages), dict(totals.counts)
+        long_tail = report.stages.pop("long_tail", 0.0)
+        if long_tail > _LONG_TAIL_SHARE * sum(report.stages.values()):
+            report.notes.append(
+                f"Steps that run in NumPy took {long_tail / sum(report.stages.values()):.0%} of "
+                "the time. `corert inspect` names them."
+            )
+        report.distributions, report.timeline = totals.tally.to_dict(), self._progress.timeline
+        report.seconds = time.monotonic() - self._began
+        runs.save_report(self._folder, report.to_json())
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        # The run itself meets any lasting failure of the storage, and reports it.
+        with suppress(StorageError):
+            runs.save_progress(self._folder, vars(snapshot))
+
+
+def _missing_folders(folder: Path) -> list[Path]:
+    """Those that a run will make on the way to its output, and must remove if it is refused."""
+    return [path for path in (folder, *folder.parents) if not path.exists()]

@@ -1,0 +1,58 @@
+"""Workers as threads of this process. The model, Arrow and the decoders release the GIL."""
+
+import threading
+from collections.abc import Collection
+from queue import SimpleQueue
+
+from corert.job.flight import FlightRecorder
+from corert.job.pool import Events, Failed, Finished, Joined
+from corert.job.reuse import ReuseIndex
+from corert.job.work import Step, Task
+from corert.job.worker import Worker
+
+
+class ThreadPool:
+    name = "threads"
+    replaces_workers = False
+    step_overhead = 0.001
+
+    def __init__(self, task: Task, count: int, flight: FlightRecorder) -> None:
+        index = ReuseIndex(task)
+        self._workers = [Worker(task, index) for _ in range(count)]
+        self._steps: list[SimpleQueue[Step | None]] = [SimpleQueue() for _ in range(count)]
+        self._flight = flight
+
+    def start(self, events: Events) -> None:
+        for number in range(len(self._workers)):
+            # A daemon, so that one which hangs cannot keep the process alive.
+            threading.Thread(
+                target=self._serve, args=(number, events), name="corert-worker", daemon=True
+            ).start()
+            events.put(Joined(number))
+
+    def submit(self, worker: int, step: Step) -> None:
+        self._steps[worker].put(step)
+
+    def tend(self, needed: Collection[int] | None) -> None:
+        pass
+
+    def remove(self, worker: int) -> None:
+        self._steps[worker].put(None)
+
+    def waits_on_storage(self, worker: int) -> bool:
+        return not self._workers[worker].in_model
+
+    def close(self) -> None:
+        for steps in self._steps:
+            steps.put(None)
+
+    def _serve(self, number: int, events: Events) -> None:
+        worker = self._workers[number]
+        try:
+            while step := self._steps[number].get():
+                self._flight.note(number, step.spans)
+                events.put(Finished(number, worker.run(step)))
+        except BaseException as error:
+            events.put(Failed(error, number))
+        finally:
+            worker.close()

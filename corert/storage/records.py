@@ -1,0 +1,109 @@
+"""What the ledger stores. Later releases must go on reading these fields."""
+
+import base64
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from corert.storage.folder import HIDDEN
+
+
+class Extent(NamedTuple):
+    """Consecutive rows of one version of one input file."""
+
+    path: str
+    """The file's whole path or URI."""
+    name: str
+    """Its path below the input's root, which gives its place in the output."""
+    identity: str
+    file_rows: int
+    start: int
+    stop: int
+    history: str = ""
+    """With a sequence key: the earlier files that the file's first key reaches back into."""
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    def between(self, start: int, stop: int) -> "Extent":
+        return Extent(
+            self.path, self.name, self.identity, self.file_rows, start, stop, self.history
+        )
+
+
+@dataclass(frozen=True)
+class Part:
+    """One Parquet file of the output. Its rows are those of its extents, in order."""
+
+    id: str
+    name: str
+    settings: str
+    """The key of the settings that wrote it."""
+    extents: tuple[Extent, ...]
+    errors: int
+    size: int
+    hashed: bool
+    visible: bool = False
+    """Whether readers are meant to see it. Until then it lies at `staged_name`."""
+
+    @property
+    def rows(self) -> int:
+        return sum(extent.rows for extent in self.extents)
+
+    @property
+    def staged_name(self) -> str:
+        return staged_name(self.id)
+
+    @property
+    def hashes_name(self) -> str:
+        return f"{HIDDEN}/hashes/{self.id}.hashes"
+
+    @property
+    def stored_name(self) -> str:
+        return self.name if self.visible else self.staged_name
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self)
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Part":
+        known = {name: record[name] for name in _PART_FIELDS}
+        width = len(Extent._fields)
+        known["extents"] = tuple(Extent(*extent[:width]) for extent in record["extents"])
+        return cls(**known)
+
+
+_PART_FIELDS = [field.name for field in fields(Part)]
+
+
+def staged_name(part_id: str) -> str:
+    return f"{HIDDEN}/staging/{part_id}.part"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides what a row's result is, and the schemas that follow from it."""
+
+    fingerprint: dict[str, Any]
+    input_schema: pa.Schema
+    output_schema: pa.Schema
+    model: str
+    """The model as the user named it."""
+    pinned_model: str
+    key: str
+    """What parts refer to these settings by."""
+
+    def to_json(self) -> dict[str, Any]:
+        record = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in ("input_schema", "output_schema"):
+            record[name] = base64.b64encode(record[name].serialize()).decode()
+        return record
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Settings":
+        known = {field.name: record[field.name] for field in fields(cls)}
+        for name in ("input_schema", "output_schema"):
+            known[name] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(record[name])))
+        return cls(**known)

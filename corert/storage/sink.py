@@ -1,0 +1,141 @@
+"""Writes one part under a hidden name. Only a commit makes it count."""
+
+import json
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import corert
+from corert.storage.filesystem import retry
+from corert.storage.folder import Folder, sync
+from corert.storage.names import part_name
+from corert.storage.records import Extent, Part, Settings, staged_name
+
+ROW_GROUP_BYTES = 16 << 20
+
+
+class PartFormat:
+    """The schema and encodings of a job's parts, and what their metadata says."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.key = settings.key
+        about = {
+            "format": 1,
+            "version": corert.__version__,
+            "model": settings.pinned_model,
+            "settings": settings.fingerprint,
+        }
+        metadata = (settings.output_schema.metadata or {}) | {b"corert": json.dumps(about)}
+        self.schema = settings.output_schema.with_metadata(metadata)
+        # Floats neither repeat nor compress, and trying costs more than a small model does.
+        probe = pa.BufferOutputStream()
+        pq.write_metadata(self.schema, probe)
+        leaves = list(pq.read_metadata(pa.BufferReader(probe.getvalue())).schema)
+        floats = ("FLOAT", "DOUBLE")
+        self.options = {
+            "use_dictionary": [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"],
+            "write_statistics": [leaf.path for leaf in leaves if not leaf.max_repetition_level],
+            "compression": {
+                leaf.path: "none" if leaf.physical_type in floats else "snappy" for leaf in leaves
+            },
+        }
+
+
+class PartWriter:
+    def __init__(self, folder: Folder, format: PartFormat) -> None:
+        self._folder = folder
+        self._format = format
+        self._id = uuid.uuid4().hex
+        self._path = Path(folder.path(staged_name(self._id)))
+        # A part bound for a bucket is spooled, so that its upload can be tried again.
+        self._spool: IO[bytes] | None = None
+        self._writer: pq.ParquetWriter | None = None
+        self._tables: list[pa.Table] = []
+        self._buffered = 0
+        self._extents: list[Extent] = []
+        self._hashes: list[bytes] | None = []
+        self._errors = 0
+        self.bytes = 0
+        """The size of the rows so far, in memory."""
+
+    def write(self, extent: Extent, table: pa.Table, errors: int, hashes: bytes | None) -> None:
+        last = self._extents[-1] if self._extents else None
+        if last and last.between(extent.start, extent.stop) == extent and last.stop == extent.start:
+            self._extents[-1] = last.between(last.start, extent.stop)
+        else:
+            self._extents.append(extent)
+        if hashes is None:
+            self._hashes = None
+        elif self._hashes is not None:
+            self._hashes.append(hashes)
+        self._errors += errors
+        self._tables.append(table)
+        size = table.nbytes
+        self.bytes += size
+        self._buffered += size
+        if self._buffered >= ROW_GROUP_BYTES:
+            self._guarded(self._flush)
+
+    def close(self) -> Part:
+        size = self._guarded(self._finish)
+        first = self._extents[0]
+        version = f"{first.path} {first.identity} {first.history} {self._format.key}"
+        hashes = b"".join(self._hashes or ())
+        part = Part(
+            id=self._id,
+            name=part_name(first.name, version, first.start),
+            settings=self._format.key,
+            extents=tuple(self._extents),
+            errors=self._errors,
+            size=size,
+            hashed=bool(hashes),
+        )
+        if self._spool:
+            with self._spool:
+                self._folder.upload(part.staged_name, self._spool)
+        if hashes:
+            self._folder.put(part.hashes_name, hashes, durable=False)
+        return part
+
+    def abandon(self) -> None:
+        with suppress(OSError, pa.ArrowException):
+            if self._writer:
+                self._writer.close()
+        if self._spool:
+            self._spool.close()
+        else:
+            self._path.unlink(missing_ok=True)
+
+    def _flush(self) -> None:
+        if self._writer is None:
+            if self._folder.remote:
+                self._spool = tempfile.NamedTemporaryFile(prefix="corert-part-")  # noqa: SIM115
+                self._path = Path(self._spool.name)
+            self._path.parent.mkdir(exist_ok=True)
+            self._file = pa.OSFile(str(self._path), "wb")
+            self._writer = pq.ParquetWriter(self._file, self._format.schema, **self._format.options)
+        if self._buffered or any(map(len, self._tables)):
+            self._writer.write_table(pa.concat_tables(self._tables))
+        self._tables, self._buffered = [], 0
+
+    def _finish(self) -> int:
+        self._flush()
+        assert self._writer is not None
+        self._writer.close()
+        self._file.close()
+        if not self._spool:
+            sync(self._path)
+        return self._path.stat().st_size
+
+    def _guarded(self, action: Callable[[], Any]) -> Any:
+        try:
+            return retry(action, f"write a part of {self._folder}", attempts=1)
+        except BaseException:
+            self.abandon()
+            raise
