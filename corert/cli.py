@@ -91,6 +91,9 @@ def _run(arguments: Namespace) -> None:
 
 
 def _run_job(spec: JobSpec, as_json: bool) -> None:
+    if (spec.address or "").startswith(("http://", "https://")):
+        _submit(spec, as_json)
+        return
     # The user's own code may well use pandas, and so may a program that calls main().
     if "numpy" not in sys.modules and not (spec.preprocess or spec.postprocess or spec.custom_ops):
         _start_lightly()
@@ -99,10 +102,22 @@ def _run_job(spec: JobSpec, as_json: bool) -> None:
     _show(run(spec), as_json)
 
 
+def _submit(spec: JobSpec, as_json: bool) -> None:
+    from corert.job.report import Report
+    from corert.job.schedule_launch import run_on_cluster
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    ending = run_on_cluster(spec, None, lambda text: print(text, file=sys.stderr))
+    if ending.report:
+        _show(Report.from_dict(ending.report), as_json)
+    if ending.exit_status:
+        raise (RefusedError if ending.exit_status == 2 else CorertError)(ending.message)
+
+
 def _show(report: "Report", as_json: bool) -> None:
     if as_json:
         print(report.to_json())
-    elif report.estimate is not None:
+    elif report.table is not None and report.rows:
         from corert.job.report_rows import as_text, cells
 
         print(as_text(cells(report.to_arrow(limit=10))), end="\n\n")

@@ -3,14 +3,19 @@
 import sys
 import threading
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
 
 from corert.errors import CorertError, RefusedError
 from corert.job.schedule_history import Attempt, History, Outcome
-from corert.job.schedule_launch import Ending, is_jobs_address, run_here, run_on_cluster
+from corert.job.schedule_launch import (
+    Ending,
+    is_jobs_address,
+    ray_job_name,
+    run_here,
+    run_on_cluster,
+)
 from corert.job.schedule_timing import Turn, next_turn, times
 from corert.job.spec import JobSpec
 from corert.job.spec_file import JobFile
@@ -130,7 +135,7 @@ class ScheduledJob:
             backfill=backfill,
         )
         if is_jobs_address(spec.address):
-            attempt.ray_job = f"corert-{turn.due:%Y%m%d-%H%M}-{uuid.uuid4().hex[:8]}"
+            attempt.ray_job = ray_job_name()
         for orphan in (one for one in attempts if one.outcome == "running"):
             orphan.outcome, orphan.message = "stopped", "Its scheduler was killed."
             if orphan.due == attempt.due and orphan.ray_job and attempt.ray_job:

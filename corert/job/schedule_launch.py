@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 import threading
+import time
+import uuid
 from collections import deque
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
@@ -73,8 +75,12 @@ def run_here(arguments: list[str], say: Callable[[str], None], stop: threading.E
     return Ending.from_lines(process.wait(), list(lines))
 
 
+def ray_job_name() -> str:
+    return f"corert-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
+
+
 def run_on_cluster(
-    spec: JobSpec, name: str, say: Callable[[str], None], stop: threading.Event
+    spec: JobSpec, name: str | None, say: Callable[[str], None], stop: threading.Event | None = None
 ) -> Ending:
     """Nothing is uploaded: the job's paths must mean the same on the cluster."""
     from corert.job.ray_pool.submission import run_ray_job
@@ -86,8 +92,9 @@ def run_on_cluster(
             "Give the cluster credentials of its own."
         )
     assert spec.address is not None
+    name = name or ray_job_name()
     say(f"Running as Ray job {name} at {redact(spec.address)}")
-    exit_status, log = run_ray_job(spec.address, name, command, stop)
+    exit_status, log = run_ray_job(spec.address, name, command, stop or threading.Event())
     return Ending.from_lines(exit_status, log.splitlines())
 
 

@@ -13,7 +13,7 @@ from corert.job.report_rows import as_text
 from corert.job.report_units import counted, duration
 from corert.job.schedule_history import Attempt, History, attempts_for
 from corert.job.spec_file import JobFile
-from corert.storage import runs
+from corert.job.status_records import Records
 from corert.storage.folder import Folder
 from corert.storage.lease import holder
 from corert.storage.ledger import Ledger
@@ -40,17 +40,18 @@ def read_status(location: str) -> dict[str, Any]:
         attempts = History(job).read()
         if attempts:
             output = job.spec(job.moment(attempts[-1].due)).output or ""
-        return _status(Folder(output), attempts)
-    return _status(Folder(location), attempts_for(location))
+        return _status(output, attempts)
+    return _status(location, attempts_for(location))
 
 
-def _status(folder: Folder, attempts: list[Attempt]) -> dict[str, Any]:
+def _status(output: str, attempts: list[Attempt]) -> dict[str, Any]:
+    folder, records = Folder(output), Records(output)
     running = holder(folder)
-    ledger, reports = Ledger.read(folder), runs.read_reports(folder, _SHOWN_RUNS)
-    progress = runs.read_progress(folder)
+    ledger, reports = Ledger.read(folder), records.reports(_SHOWN_RUNS)
+    progress = records.progress()
     if not (running or ledger.exists or reports or attempts or progress):
         raise RefusedError(f"No corert job has written to {folder}. Give a job's output folder.")
-    last = Report.from_dict(reports[-1] if reports else {"output": str(folder)})
+    last = reports[-1] if reports else Report()
     if running:
         state = "running"
     elif progress:
@@ -71,7 +72,7 @@ def _status(folder: Folder, attempts: list[Attempt]) -> dict[str, Any]:
         "parts": len(parts),
         "progress": progress,
         "process": running and {"host": running["host"], "pid": running["pid"]},
-        "runs": [_brief(Report.from_dict(report)) for report in reports],
+        "runs": [_brief(report) for report in reports],
         "schedule": [vars(attempt) for attempt in attempts],
     }
 
