@@ -13,7 +13,7 @@ from corert.job.report import Report
 from corert.job.report_rows import cells
 from corert.job.report_units import duration, rate
 from corert.job.status import STATES, local_time, read_status, run_rows
-from corert.job.status_records import Records
+from corert.storage import runs
 from corert.storage.filesystem import is_remote, redact
 from corert.storage.folder import HIDDEN, Folder
 from corert.storage.ledger import Ledger
@@ -39,7 +39,8 @@ def render_page(output: str) -> str:
     status = read_status(output)
     folder = Folder(output)
     ledger = Ledger.read(folder)
-    working = [one for one in Records(output).reports() if one.scored or one.reused]
+    reports = map(Report.from_dict, runs.read_reports(folder))
+    working = [one for one in reports if one.scored or one.reused]
     last = Report.from_dict(status)
     state = " ".join(filter(None, [STATES[status["state"]], last.failure]))
     pieces = [

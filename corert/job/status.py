@@ -13,7 +13,7 @@ from corert.job.report_rows import as_text
 from corert.job.report_units import counted, duration
 from corert.job.schedule_history import Attempt, History, attempts_for
 from corert.job.spec_file import JobFile
-from corert.job.status_records import Records
+from corert.storage import runs
 from corert.storage.folder import Folder
 from corert.storage.lease import holder
 from corert.storage.ledger import Ledger
@@ -45,10 +45,11 @@ def read_status(location: str) -> dict[str, Any]:
 
 
 def _status(output: str, attempts: list[Attempt]) -> dict[str, Any]:
-    folder, records = Folder(output), Records(output)
+    folder = Folder(output)
     running = holder(folder)
-    ledger, reports = Ledger.read(folder), records.reports(_SHOWN_RUNS)
-    progress = records.progress()
+    ledger = Ledger.read(folder)
+    reports = [Report.from_dict(one) for one in runs.read_reports(folder, _SHOWN_RUNS)]
+    progress = runs.read_progress(folder)
     if not (running or ledger.exists or reports or attempts or progress):
         raise RefusedError(f"No corert job has written to {folder}. Give a job's output folder.")
     last = reports[-1] if reports else Report()

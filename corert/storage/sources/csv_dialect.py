@@ -165,31 +165,36 @@ def _refuse_sentence(handle: Handle, names: list[str]) -> None:
 
 
 def _has_types(found: dict[str, Any]) -> bool:
-    return any(column["type"] != "VARCHAR" for column in found["Columns"])
+    return any(column["type"] not in ("VARCHAR", "BOOLEAN") for column in found["Columns"])
 
 
 def _header(handle: Handle, table: list[Record]) -> list[str] | None:
     """The names in the first record, if it is a header."""
     names = [field.strip() for field in table[0].fields]
     word = handle.options.header
-    if word is None:
-        numbered = [name for name in names if name]  # pandas numbers the columns that it names.
-        if numbered != [str(number) for number in range(max(2, len(numbered)))] and len(table) > 1:
-            found = _sniff_rows([row for row in table if len(row.fields) == len(names)])
-            if found and not found["HasHeader"]:
-                return None
-            if not found or not _has_types(found):
-                _refuse_sentence(handle, names)
-        elif len(table) == 1 and re.fullmatch(r"-?[0-9.]+", names[0]):
-            return None
-    elif word.lower() not in ("yes", "true"):
+    if not (_is_header(handle, names, table) if word is None else word.lower() in ("yes", "true")):
         return None
     # A separator at the end of each line makes no column.
-    while not names[-1] and not any("".join(row.fields[len(names) - 1 :]).strip() for row in table):
-        if len(names) == 1:
-            break
+    while len(names) > 1 and not any("".join(r.fields[len(names) - 1 :]).strip() for r in table):
         names.pop()
     return names
+
+
+def _is_header(handle: Handle, names: list[str], table: list[Record]) -> bool:
+    # pandas numbers the columns that have no names, and leaves its index unnamed.
+    named = [name for name in names if name]
+    if named == [str(number) for number in range(max(2, len(named)))]:
+        return True
+    if len(table) == 1:
+        return not re.fullmatch(r"-?[0-9.]+", names[0])
+    if not names[0] and all(names[1:]) and all(row.fields[0] for row in table[1:]):
+        return True
+    found = _sniff_rows([row for row in table if len(row.fields) == len(names)])
+    if found and not found["HasHeader"]:
+        return False
+    if not found or not _has_types(found):
+        _refuse_sentence(handle, names)
+    return True
 
 
 def _names_without_header(handle: Handle, first: Record) -> list[str]:

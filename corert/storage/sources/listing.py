@@ -2,7 +2,12 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
+from posixpath import basename, dirname
+
+from pyarrow.fs import FileSelector, FileSystem
 
 from corert.errors import RefusedError
 from corert.storage.sources.base import InputFile
@@ -33,11 +38,26 @@ def is_hidden(name: str) -> bool:
     return last.startswith((".", "~$")) or last.endswith((".crc", "_$folder$"))
 
 
+def marks_around(filesystem: FileSystem, folder: str, listed_whole: bool) -> list[str]:
+    """The names of any table metadata that lies beside this folder's data, or above it."""
+    roots = [] if listed_whole else [folder]
+    while "=" in basename(folder) or basename(folder) == "data":
+        folder = dirname(folder)
+        roots.append(folder)
+    names = []
+    for root, mark in product(filter(None, roots), ("_delta_log", "metadata", ".hoodie")):
+        # What lies above the input may be closed to this user.
+        with suppress(OSError):
+            infos = filesystem.get_file_info(FileSelector(f"{root}/{mark}", allow_not_found=True))
+            names += [f"{mark}/{info.base_name}" for info in infos]
+    return names
+
+
 def refuse_managed_table(where: str, names: list[str]) -> None:
     for kind, mark in _TABLE_MARKS.items():
         if any(map(mark.search, names)):
             raise RefusedError(
-                f"{where} holds a {kind} table. Its folder keeps superseded files, so reading "
+                f"{where} belongs to a {kind} table. Its folder keeps superseded files, so reading "
                 "them all would give rows twice. Export the current snapshot to plain Parquet, "
                 "or pass the snapshot's rows to corert.score() as an Arrow stream."
             )

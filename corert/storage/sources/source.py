@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import os
 import posixpath
 import re
@@ -30,6 +29,7 @@ from corert.storage.sources.listing import (
     choose_data,
     glob_pattern,
     is_hidden,
+    marks_around,
     refuse_managed_table,
     some,
 )
@@ -124,15 +124,14 @@ class Source:
         deep = not place.glob or "/" in place.glob or "**" in place.glob
         infos = self.filesystem.get_file_info(FileSelector(place.path, recursive=deep))
         matches = glob_pattern(place.glob or "**").fullmatch
-        for info in builtins.list(infos) if not deep else ():
-            name = info.base_name
-            if info.type == FileType.Directory and (matches(name) or name == "_delta_log"):
+        for info in () if deep else tuple(infos):
+            if info.type == FileType.Directory and matches(info.base_name):
                 infos += self.filesystem.get_file_info(FileSelector(info.path, recursive=True))
         if exclude and not prefix.startswith(exclude.rstrip("/") + "/"):
             infos = [info for info in infos if not info.path.startswith(exclude.rstrip("/") + "/")]
         found = {info.path[len(prefix) :]: info for info in infos if info.is_file}
         where = self._scheme + place.path
-        refuse_managed_table(where, builtins.list(found))
+        refuse_managed_table(where, [*found, *marks_around(self.filesystem, place.path, deep)])
         files = [
             self._file(info)
             for name, info in sorted(found.items())

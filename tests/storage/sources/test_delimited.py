@@ -1,0 +1,167 @@
+import csv
+import io
+from datetime import date
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from corert.errors import RefusedError
+from corert.storage.sources import text_blocks
+from tests.storage.sources.reading import read, read_text
+
+CLEAN = 'id,text,stars\n007,"café, hot",1\n008,NA,2\n009,"say ""hi""",3\n'
+ROWS = list(csv.DictReader(io.StringIO(CLEAN)))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.csv"
+
+
+def rewritten(**dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(csv.reader(io.StringIO(CLEAN)))
+    return text.getvalue()
+
+
+SAVED = {
+    "clean": CLEAN,
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
+    "no last line end": CLEAN[:-1],
+    "empty rows": "\n" + CLEAN.replace("2\n", "2\n\n  \n,,\n") + ",,\n\n",
+    "semicolons": rewritten(delimiter=";"),
+    "tabs": rewritten(delimiter="\t"),
+    "bars": rewritten(delimiter="|"),
+    "all quoted": rewritten(quoting=csv.QUOTE_ALL),
+    "backslashes": CLEAN.replace('""hi""', r"\"hi\""),
+    "separator line": "sep=;\n" + rewritten(delimiter=";"),
+    "title": "Reviews, March\n\n" + rewritten(delimiter=";"),
+    "spreadsheet title": "Reviews,,\n,,\n" + CLEAN,
+    "export details": "Report: reviews\nExported: today\n" + CLEAN,
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator on rows": CLEAN.replace("\n", ",\n").replace("stars,", "stars"),
+    "spaces in the header": CLEAN.replace("id,text,stars", "id ,text ,stars "),
+    "spaces after separators": 'id, text, stars\n007, "café, hot", 1\n008, NA, 2\n'
+    '009, "say ""hi""", 3\n',
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_the_ways_that_people_save_it(path, way):
+    assert read_text(path, SAVED[way]) == (ROWS, [None] * 3)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_are_named_and_can_be_given(path, encoding):
+    assert read_text(path, CLEAN.encode(encoding), encoding=encoding)[0] == ROWS
+    try:
+        message = read(path)[1][0]
+    except RefusedError as error:
+        message = str(error)
+    assert "--encoding" in message
+
+
+def test_a_short_row_is_an_error_with_its_line(path):
+    rows, errors = read_text(path, '\ufeffid,text,n\n007,"a\nb",1\n008,short\n009,NA,3\n1,2,3,4\n')
+    assert [row["text"] for row in rows] == ["a\nb", "short", "NA", "2"]
+    assert rows[0]["id"] == "007"
+    assert errors == [
+        None,
+        "a.csv: line 4 has 2 field(s), expected 3",
+        None,
+        "a.csv: line 6 has 4 field(s), expected 3",
+    ]
+
+
+@pytest.mark.parametrize("later", ["plain", '"quoted"'])
+def test_an_open_quote_swallows_no_other_row(path, monkeypatch, later):
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 64)
+    lines = [f"{i},{later}" for i in range(60)]
+    lines[20] = '20,"never closed'
+    rows, errors = read_text(path, "id,text\n" + "\n".join(lines))
+    assert [row["id"] for row in rows] == [str(i) for i in range(60)]
+    assert [(i, "line 22 has a quote" in e) for i, e in enumerate(errors) if e] == [(20, True)]
+
+
+def test_quotes_that_are_text(tmp_path):
+    rows, errors = read_text(tmp_path / "a.tsv", 'id\ttext\n1\t"Hi," she said\n2\t5" disk\n')
+    assert ([row["text"] for row in rows], errors) == (['"Hi," she said', '5" disk'], [None] * 2)
+
+
+def test_one_column_keeps_its_commas(path):
+    rows, _ = read_text(path, 'text\nfine\nwell, maybe\n""\n"a, b"\n')
+    assert [row["text"] for row in rows] == ["fine", "well, maybe", "", "a, b"]
+
+
+def test_headers(path):
+    assert read_text(path, "1,a\n2,b\n")[0][0] == {"column0": "1", "column1": "a"}
+    assert read_text(path, "1,a\n2,b\n", header="n, t")[0][0] == {"n": "1", "t": "a"}
+    assert read_text(path, "x,a\ny,b\n", header="no")[0][0] == {"column0": "x", "column1": "a"}
+    assert read_text(path, "0,1\n0.5,2\n1.5,3\n")[0][0] == {"0": "0.5", "1": "2"}
+    assert list(read_text(path, ",a,a\n0,x,y\n")[0][0]) == ["column0", "a", "a_2"]
+    assert read_text(path, "id,text\n") == read_text(path, "") == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        ("text\nwell, maybe\nyes, sure\n", "--delimiter none"),
+        ("It broke after a week.\nI love it.\n", "--header no"),
+        ("Details,,Values,\nid,text,a,b\n1,x,2,3\n", "--skip-rows 1"),
+        ("name,text\nann,a,b\nbob,c,d\n", "--skip-rows 0"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(path, content, advice):
+    with pytest.raises(RefusedError, match=advice):
+        read_text(path, content)
+
+
+def test_types_that_the_user_gives(path):
+    content = "id;f1;day\n007; 1,5;2026-01-31\n8;NA;\n9;1.234;2026-01-31\n10;2;31/01/2026\n"
+    rows, errors = read_text(path, content, type=("f*=float32", "day=date"), decimal="comma")
+    assert rows[:2] == [
+        {"id": "007", "f1": 1.5, "day": date(2026, 1, 31)},
+        {"id": "8", "f1": None, "day": None},
+    ]
+    assert errors[:2] == [None, None]
+    assert "'1.234' is not a float" in errors[2]
+    assert "'31/01/2026'" in errors[3]
+    assert "--decimal comma" in read(path, type=("f1=float64",))[1][0]
+    for wrong, message in (("f1=real", "COLUMN=TYPE"), ("g*=int8", "fits no column")):
+        with pytest.raises(RefusedError, match=message):
+            read(path, type=(wrong,))
+
+
+def test_an_endless_record_is_refused(path, monkeypatch):
+    monkeypatch.setattr(text_blocks, "MOST_RECORD_BYTES", 1 << 20)
+    with pytest.raises(RefusedError, match="line 3: a record of over"):
+        read_text(path, 'id,text\n1,a\n2,"' + "open\n" * 1_000_000)
+
+
+@settings(
+    max_examples=60,
+    deadline=None,
+    derandomize=True,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+@given(st.lists(st.text("ab é,;\t\"'\\\n\r#", max_size=8), min_size=1, max_size=30), st.booleans())
+def test_whatever_python_writes_comes_back(path, monkeypatch, texts, short_row):
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 32)
+    content = io.StringIO()
+    rows = [[str(i), text] for i, text in enumerate(texts)]
+    csv.writer(content).writerows([["id", "text"], *rows] + [["9"]] * short_row)
+    found, errors = read_text(path, content.getvalue())
+    assert [row["text"] for row in found] == texts + [None] * short_row
+    assert sum(map(bool, errors)) == short_row
+
+
+def test_the_news_sample_has_no_header(shared_data):
+    with (shared_data / "news.csv").open(newline="") as file:
+        expected = list(csv.reader(file))
+    table, errors = read(shared_data / "news.csv")
+    assert [list(row.values()) for row in table.to_pylist()] == expected
+    assert not any(errors)

@@ -1,0 +1,137 @@
+"""What holds for every format, and the binary formats' own cases."""
+
+import bz2
+import gzip
+import json
+import lzma
+import pickle
+import random
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+from corert.errors import RefusedError
+from corert.storage.sources import open_source, text_blocks
+from corert.storage.sources.base import BATCH_BYTES
+from tests.storage.sources.reading import read
+
+TABLE = pa.table({"id": [f"{i:04}" for i in range(900)], "a.b": ['é, "x"\ny', "z", ""] * 300})
+
+
+def write_ipc(new):
+    def write(table, path):
+        with new(path, table.schema) as writer:
+            writer.write_table(table, max_chunksize=70)
+
+    return write
+
+
+WRITERS = {
+    "parquet": lambda table, path: pq.write_table(table, path, row_group_size=250),
+    "arrow": write_ipc(pa.ipc.new_file),
+    "arrows": write_ipc(pa.ipc.new_stream),
+    "csv": pyarrow.csv.write_csv,
+    "tsv": lambda table, path: path.write_text(table.to_pandas().to_csv(sep="\t", index=False)),
+    "jsonl": lambda table, path: path.write_text("\n".join(map(json.dumps, table.to_pylist()))),
+}
+COMPRESSORS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
+ENDINGS = [*WRITERS, "csv.gz", "tsv.bz2", "jsonl.zst", "csv.xz", "arrow.gz", "parquet.gz"]
+
+
+def write(folder, ending, table=TABLE):
+    format, _, codec = ending.partition(".")
+    path = folder / f"data.{ending}"
+    WRITERS[format](table, path)
+    if codec and format != "parquet":  # Parquet's name only tells how its pages are compressed.
+        path.write_bytes(COMPRESSORS[codec](path.read_bytes()))
+    return path
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_any_range_of_any_columns(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 1000)
+    source = open_source(write(tmp_path, ending))
+    (file,) = source.list().files
+    layout = pickle.loads(pickle.dumps(source.describe(file)))
+    assert layout.rows == len(TABLE)
+    assert len(layout.splits) > 3 or ending.startswith(("arrows", "arrow."))
+    chance = random.Random(0)
+    for columns in (["a.b", "id"], ["a.b"]):
+        expected = TABLE.select(columns)
+        with source.open(file, layout, expected.schema) as cursor:
+            for _ in range(12):
+                start, stop = sorted(chance.sample(range(len(TABLE) + 1), 2))
+                found = pa.concat_tables(rows.table for rows in cursor.read(start, stop))
+                assert found == expected[start:stop]
+
+
+@pytest.mark.parametrize("ending", ["parquet", "arrow", "csv.gz", "jsonl.zst", "csv.xz"])
+def test_a_file_cut_short_is_refused_by_name(tmp_path, ending):
+    path = write(tmp_path, ending)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(RefusedError, match=f"{path.name} cannot be read as"):
+        read(path)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_large_rows_come_in_small_batches(tmp_path, nested):
+    """They are all alike, so the footer's sizes say nothing of what they decode to."""
+    cell = bytes(1 << 19)
+    chunk = pa.array([{"bytes": cell, "path": "p"} if nested else cell] * 10)
+    pq.write_table(pa.table({"image": pa.chunked_array([chunk] * 30)}), tmp_path / "a.parquet")
+    source = open_source(tmp_path)
+    (file,) = source.list().files
+    layout = source.describe(file)
+    with source.open(file, layout, layout.schema) as cursor:
+        sizes = [(len(r), r.table.get_total_buffer_size()) for r in cursor.read(0, layout.rows)]
+    assert sum(rows for rows, _ in sizes) == 300
+    assert max(size for _, size in sizes) < 2 * BATCH_BYTES
+
+
+def test_a_folder_of_pictures(tmp_path):
+    (tmp_path / "cats").mkdir()
+    for name in ("cats/10.JPEG", "cats/9.png"):
+        (tmp_path / name).write_bytes(name.encode())
+    assert read(tmp_path)[0].to_pylist() == [
+        {"path": str(tmp_path / name), "image": name.encode()}
+        for name in ("cats/9.png", "cats/10.JPEG")
+    ]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda t: t, pa.Table.to_reader, pa.Table.to_pandas, pl.from_arrow, pa.Table.to_pydict],
+    ids=["table", "stream", "pandas", "polars", "dict"],
+)
+def test_data_in_memory(make):
+    assert read(make(TABLE))[0].to_pylist() == TABLE.to_pylist()
+
+
+def test_a_hugging_face_dataset_is_read_as_shuffled():
+    datasets = pytest.importorskip("datasets", reason="Hugging Face's datasets is not installed")
+    if not hasattr(datasets, "Dataset"):
+        pytest.skip("Hugging Face's datasets is not installed")
+    dataset = datasets.Dataset(TABLE).shuffle(seed=0).select(range(300))
+    assert read(dataset)[0].to_pylist() == list(dataset)
+
+
+def test_data_in_memory_is_identified_by_content():
+    def identity(data):
+        return open_source(data).list().files[0].identity
+
+    assert identity({"a": [1, 2]}) == identity({"a": [1, 2]}) != identity({"a": [1, 3]})
+
+
+@pytest.mark.parametrize("data", [42, pd.DataFrame({"mixed": [1, "a"]})], ids=["number", "mixed"])
+def test_what_is_not_a_table_is_refused(data):
+    with pytest.raises(RefusedError, match="Arrow"):
+        open_source(data)
