@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from corert.runtime.rows import offsets_of
+
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     """A view of an array of numbers or booleans. What lies under a null is arbitrary."""
@@ -41,12 +43,6 @@ def from_strings(texts: Sequence[str]) -> pa.Array:
     offsets = offsets_of([len(text) for text in encoded]).astype(np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
-
-
-def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
-    return offsets
 
 
 def lists(values: pa.Array, offsets: np.ndarray) -> pa.Array:

@@ -1,6 +1,6 @@
 """What passes between a reader, the model and a head while one table is scored."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_strings, offsets_of, take_or_null
+from corert.columns.arrays import from_strings, take_or_null
+from corert.runtime.rows import offsets_of
 
 Feed = np.ndarray | list[np.ndarray]
 """A tensor with its rows on axis 0, or the columns of a two-dimensional one."""
@@ -45,7 +46,7 @@ def take_rows(feed: Feed, chosen: np.ndarray) -> Feed:
 class Findings:
     """Which rows of a table are bad and why, which repeat an earlier row, and what was counted."""
 
-    def __init__(self, rows: int, counters: Counter[str]) -> None:
+    def __init__(self, rows: int, counters: defaultdict[str, float]) -> None:
         self.counters = counters
         self._codes = np.full(rows, -1, np.int32)
         self._reasons: dict[str, int] = {}

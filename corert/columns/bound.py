@@ -5,7 +5,7 @@ import hashlib
 import json
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +20,7 @@ from corert.columns.functions import find_function, function_digest
 from corert.columns.hooks import Hook
 from corert.columns.kept import check_names, kept_columns
 from corert.columns.options import ScoringOptions
-from corert.columns.plan import make_plan
+from corert.columns.plan import make_plan, with_row_axes
 from corert.columns.runner import Runner
 from corert.models import ModelFiles, locate
 
@@ -48,14 +48,15 @@ class BoundScorer:
         model = self._runner.describe()
         seen = self._before.schema if self._before else schema
         self._plan = plan = make_plan(options, self._runner.files, model, seen)
-        self.sequence_key = options.sequence_key
+        self.sequence_key = plan.sequences.key if plan.sequences else None
         """Where there is one, a table must hold whole keys."""
         self.model_columns: list[str] = schema.names if self._before else plan.columns
         images = plan.reader.columns if plan.kind == "images" else []
         self.kept_columns = kept_columns(options.keep, schema, images)
         wanted = {*self.model_columns, *self.kept_columns}
         self.read_columns = [name for name in schema.names if name in wanted]
-        self._runner.compile(plan, model)
+        if self._runner.compile(plan).rows.obstacle and plan.task == "raw":
+            self._plan = plan = make_plan(options, self.files, with_row_axes(model), seen)
 
         hooks = {"preprocess": self._before and function_digest(self._before.function)}
         made = pa.schema(plan.head.fields)
@@ -92,6 +93,10 @@ class BoundScorer:
     def files(self) -> ModelFiles:
         return self._runner.files
 
+    def open(self) -> None:
+        """Get the calling thread's model ready now. On a new machine that compiles it."""
+        self._runner.model()
+
     def relocated(self, folder: str | Path) -> "BoundScorer":
         """This scorer, for a machine where the model's files lie in another folder."""
         moved = copy.copy(self)
@@ -116,7 +121,7 @@ class BoundScorer:
 
     def take_counters(self) -> dict[str, float]:
         """What the calling thread has counted since it last asked. Times end in `_seconds`."""
-        counters = dict(self._counters) | self._runner.take_counters()
+        counters = dict(self._counters)
         self._counters.clear()
         return counters
 
@@ -148,19 +153,19 @@ class BoundScorer:
         return (piece for batch in batches for piece in run(batch))
 
     def _good_results(self, table: pa.Table) -> pa.Table:
-        findings = Findings(len(table), Counter())
+        findings = Findings(len(table), defaultdict(int))
         results = self._score(table, findings)
         return results.filter(findings.errors().is_null())
 
     @property
-    def _counters(self) -> Counter[str]:
-        return vars(self._thread).setdefault("counters", Counter())
+    def _counters(self) -> defaultdict[str, float]:
+        return vars(self._thread).setdefault("counters", defaultdict(int))
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self._counters[f"{stage}_seconds"] += time.perf_counter() - start  # type: ignore[assignment]
+        self._counters[f"{stage}_seconds"] += time.perf_counter() - start
 
     def _timed_items(self, stage: str, items: Iterator[Any]) -> Iterator[Any]:
         while True:

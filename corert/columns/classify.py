@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import equal_lists, from_numpy, lists, offsets_of
+from corert.columns.arrays import equal_lists, from_numpy, lists
 from corert.columns.batch import Batch, Findings
 from corert.columns.heads import NOT_FINITE, list_field, one_output, row_sizes
 from corert.columns.options import ScoringOptions
@@ -16,6 +16,7 @@ from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles
 from corert.models.graph import last_operators
 from corert.runtime.program import TensorSpec
+from corert.runtime.rows import offsets_of
 
 
 class ClassifyHead:
@@ -48,7 +49,7 @@ class ClassifyHead:
             )
         self._labels = from_numpy(np.array(labels))
         self._top = min(options.top_k or 0, classes)
-        # A tabular model's own verdict stands: it settles ties, and need not be the likeliest class.
+        # A tabular model's own verdict stands: it settles ties, and may not be the likeliest.
         self._verdict = metadata.get("corert.label") if spec.name == probabilities else None
         self.outputs = [spec.name, *filter(None, [self._verdict])]
         self.pooling: dict[str, str] = {}

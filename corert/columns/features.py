@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from corert.columns.arrays import is_list, is_number
 from corert.columns.selection import (
+    as_in_schema,
     expand,
     expand_in_order,
     is_glob,
@@ -41,14 +42,15 @@ def assign_columns(
     rest = [spec.name for spec in inputs if spec.name not in named]
     if len(rest) == 1 and unnamed and rest[0] not in schema.names:
         return assigned | {rest[0]: expand_in_order(unnamed, schema)}
-    stray = [name for name in unnamed if name not in rest and not is_glob(name, schema)]
-    if stray or any(schema.get_field_index(name) < 0 for name in rest):
-        open_inputs = [name for name in rest if name not in schema.names] or rest
+    own = dict(zip(rest, as_in_schema(rest, schema), strict=True))
+    stray = set(as_in_schema(unnamed, schema)) - set(own.values())
+    lacking = [name for name in rest if schema.get_field_index(own[name]) < 0]
+    if lacking or not all(is_glob(name, schema) for name in stray):
         raise RefusedError(
-            f"The model has several inputs. Say what feeds {listed(open_inputs or named)} with "
-            f"--column INPUT=COLUMN. The columns are {listed(schema.names)}."
+            f"The model has several inputs. Say what feeds {listed(lacking or rest or named)} "
+            f"with --column INPUT=COLUMN. The columns are {listed(schema.names)}."
         )
-    return assigned | {name: [name] for name in rest}
+    return assigned | {name: [column] for name, column in own.items()}
 
 
 def feature_names(files: ModelFiles, metadata: Mapping[str, str]) -> list[str] | None:
@@ -65,6 +67,7 @@ def feature_names(files: ModelFiles, metadata: Mapping[str, str]) -> list[str] |
 
 
 def _by_feature_names(patterns: Sequence[str], schema: pa.Schema, names: list[str]) -> list[str]:
+    names, patterns = as_in_schema(names, schema), as_in_schema(patterns, schema)
     chosen = [column for pattern in patterns for column in expand(pattern, schema, "--column")]
     wanted, present = set(names), set(chosen or schema.names)
     if chosen and not wanted & present and not wanted <= set(schema.names):

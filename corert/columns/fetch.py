@@ -38,8 +38,8 @@ class Fetcher:
                 self._folders.append(Path(path).expanduser().resolve())
             else:
                 raise RefusedError(
-                    f"--allow {redact(place)!r} is not an existing folder, an s3:// or gs:// prefix, "
-                    "or an address that starts with http:// or https://."
+                    f"--allow {redact(place)!r} is not an existing folder, "
+                    "an s3:// or gs:// prefix, or an http:// or https:// address."
                 )
 
     def contents(self, cells: Sequence[Any]) -> Iterator[Callable[[], Any]]:

@@ -70,11 +70,13 @@ def _load(module: str, source: bytes | None) -> Any:
     return loaded
 
 
+def resolved(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.resolve() if isinstance(function, NamedFunction) else function
+
+
 def function_digest(function: Callable[..., Any]) -> str:
     """Covers its code, the values that it captures or names, and the user's functions it calls."""
-    if isinstance(function, NamedFunction):
-        function = function.resolve()
-    return hashlib.sha256(repr(_describe(function, set())).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr(_describe(resolved(function), set())).encode()).hexdigest()[:32]
 
 
 def _describe(value: Any, seen: set[int]) -> Any:

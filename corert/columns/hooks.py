@@ -78,6 +78,6 @@ def _as_table(name: str, result: Any, rows: int) -> pa.Table:
         ) from error
     if len(table) != rows:
         raise RefusedError(
-            f"--{name} returned {len(table)} rows for {rows}. It must return one for each, in order."
+            f"--{name} returned {len(table)} rows for {rows}. It must keep every row, in order."
         )
     return table

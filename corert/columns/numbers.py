@@ -14,7 +14,7 @@ from corert.columns.batch import Batch, Feed, Findings, take_rows
 from corert.columns.features import assign_columns, feature_names
 from corert.columns.options import ScoringOptions
 from corert.columns.scalars import Categories, Feature
-from corert.columns.selection import listed, require_type
+from corert.columns.selection import as_in_schema, listed, require_type
 from corert.columns.tensors import Shape, Tensors, element_type, group_rows, read_tensors, row_shape
 from corert.columns.text import ROLES
 from corert.errors import ModelError, RefusedError
@@ -53,6 +53,7 @@ class NumberReader:
         missing = options.missing or ("nan" if metadata.get("corert.accepts_missing") else "error")
         own = json.loads(metadata.get("corert.categories", "{}"))
         beside = _categories_beside(files)
+        beside = dict(zip(as_in_schema(list(beside), schema), beside.values(), strict=True))
         self._inputs = []
         for spec in inputs:
             in_model = Categories.of(own[spec.name], unseen=-1) if spec.name in own else None

@@ -1,5 +1,7 @@
 """The settings that say how a table is scored. Options and job files are made from these fields."""
 
+# ruff: noqa: RUF009
+
 import math
 import os
 from collections.abc import Callable, Mapping

@@ -4,10 +4,13 @@ import io
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from corert.columns.arrays import to_numpy
 from corert.columns.batch import BadRowError
-from corert.columns.image_settings import FILTERS, ImageSettings
+from corert.columns.image_settings import ImageSettings
+from corert.runtime import native
 
 # Pillow's other readers include one that runs Ghostscript on the data.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF")
@@ -22,9 +25,12 @@ _UPRIGHT = {
 }
 _LONGEST_RESIZED_SIDE = 1 << 20
 
+# Pillow lends out an image's memory only where that is one block. Blocks are no larger than needed.
+Image.core.set_block_size(max(Image.core.get_block_size(), 1 << 30))
+
 
 def decode(content: Any, channels: int, max_pixels: int) -> Image.Image:
-    """The first frame, upright, in 8-bit RGB or grey."""
+    """The first frame, upright, in 8-bit RGB. For one channel it is turned grey first."""
     if not len(content):
         raise BadRowError("The image is empty.")
     too_large = f"The image has more than {max_pixels:,} pixels. Raise --max-pixels to allow it."
@@ -35,8 +41,8 @@ def decode(content: Any, channels: int, max_pixels: int) -> Image.Image:
         image.load()
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         image = _eight_bits(image)
-        mode = "RGB" if channels == 3 else "L"
-        image = image if image.mode == mode else image.convert(mode)
+        image = image.convert("L") if channels == 1 else image
+        image = image if image.mode == "RGB" else image.convert("RGB")
         return image if turn is None else image.transpose(turn)
     except (BadRowError, MemoryError):
         raise
@@ -65,10 +71,22 @@ def write_pixels(
         )
     if max(resized) > _LONGEST_RESIZED_SIDE:
         raise BadRowError("The image is too long and thin to be resized.")
-    top, left = settings.corner(resized)
-    image = image.resize(resized[::-1], FILTERS.index(settings.resample))
-    kept = np.atleast_3d(image)[top : top + settings.crop[0], left : left + settings.crop[1]]
-    target[...] = levels[np.arange(len(levels)), kept]
+    resample = settings.resample
+    if resample == "nearest":
+        # Pillow does this one without weights. The kernel then only crops and normalises.
+        image, resample = image.resize(resized[::-1], Image.Resampling.NEAREST), "box"
+    operands = [_view(image), levels, target]
+    corner = settings.corner(resized)
+    native.call("pixels", operands, resized=resized, corner=corner, filter=resample)
+
+
+def _view(image: Image.Image) -> np.ndarray:
+    """An RGB image's own memory, which has four bytes for each pixel."""
+    try:
+        pixels = to_numpy(pa.Array._import_from_c_capsule(*image.__arrow_c_array__()).values)
+    except ValueError:
+        pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
+    return pixels.view(np.int32).reshape(image.height, image.width)
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

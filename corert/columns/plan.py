@@ -1,8 +1,7 @@
 """Checks the settings against a model and an input's schema, and decides how rows are scored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -20,7 +19,7 @@ from corert.columns.text import ROLES, TextReader
 from corert.columns.tokenizer import has_tokenizer
 from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles
-from corert.runtime.program import TensorSpec
+from corert.runtime.program import Signature, TensorSpec
 
 # Settings that mean something for one kind of input, or for one task, and for nothing else.
 _ONLY_FOR = {
@@ -52,8 +51,10 @@ class Plan:
         return list(dict.fromkeys([*self.head.outputs, *(state.output for state in states)]))
 
 
-def make_plan(options: ScoringOptions, files: ModelFiles, model: Any, schema: pa.Schema) -> Plan:
-    """`model` is the engine's description of it, and `schema` is that of what the model reads."""
+def make_plan(
+    options: ScoringOptions, files: ModelFiles, model: Signature, schema: pa.Schema
+) -> Plan:
+    """`schema` is that of what the model reads, after any preprocess function."""
     states = [
         State.between(name, output, model.inputs, model.outputs)
         for name, output in pairs(options.state).items()
@@ -100,12 +101,23 @@ def make_plan(options: ScoringOptions, files: ModelFiles, model: Any, schema: pa
     return Plan(kind, task, reader, head, sequences)
 
 
+def with_row_axes(model: Signature) -> Signature:
+    """For a model that runs row by row: an output with no batch axis is all one row's."""
+    batch = {1, *(spec.shape[0] for spec in model.inputs if spec.shape)}
+    outputs = [
+        replace(spec, shape=("rows", *spec.shape))
+        if spec.shape and spec.shape[0] not in batch
+        else spec
+        for spec in model.outputs
+    ]
+    return replace(model, outputs=tuple(outputs))
+
+
 def _key_column(name: str, schema: pa.Schema) -> str:
-    if expand(name, schema, "--sequence-key") != [name] or pa.types.is_nested(
-        schema.field(name).type
-    ):
+    first, *others = expand(name, schema, "--sequence-key")
+    if others or pa.types.is_nested(schema.field(first).type):
         raise RefusedError(f"--sequence-key must be one column of plain values, not {name!r}.")
-    return name
+    return first
 
 
 def _input_kind(
@@ -142,7 +154,7 @@ def _list_columns(schema: pa.Schema) -> set[str]:
     return {field.name for field in schema if is_list(field.type)}
 
 
-def _stated_task(options: ScoringOptions, files: ModelFiles, model: Any) -> str:
+def _stated_task(options: ScoringOptions, files: ModelFiles, model: Signature) -> str:
     names = set(options.model_output) or {spec.name for spec in model.outputs}
     config = files.settings("config.json")
     architecture = str((config.get("architectures") or [""])[0])

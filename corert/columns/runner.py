@@ -1,6 +1,7 @@
 """The engine as the scorer uses it: one program for the process, and one model for each thread."""
 
 import copy
+import re
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,40 +11,35 @@ from typing import Any
 import numpy as np
 
 from corert.columns.batch import Batch, Findings
-from corert.columns.functions import find_function, function_digest
+from corert.columns.functions import find_function, function_digest, resolved
 from corert.columns.options import ScoringOptions, pairs
 from corert.columns.plan import Plan
 from corert.engine import describe_model, load_program
 from corert.errors import InputError
 from corert.models import ModelFiles
-from corert.runtime.custom import register_op
+from corert.runtime.custom import CUSTOM_OPS, CustomOp
 from corert.runtime.model import Model
+from corert.runtime.program import Graph, Program, Signature
 
 
 class Runner:
     def __init__(self, options: ScoringOptions, files: ModelFiles) -> None:
         self.files = files
         self._options = options
-        self._custom_ops = {
-            name: find_function(function, "--custom-ops")
-            for name, function in pairs(options.custom_ops).items()
-        }
-        self.custom_digests = {
-            name: function_digest(function) for name, function in self._custom_ops.items()
-        }
+        self._custom_ops = dict(map(_custom_op, pairs(options.custom_ops).items()))
         self._arguments: dict[str, Any] = {}
         self._mask: str | None = None
         self._forget()
 
-    def describe(self) -> Any:
-        self._register_ops()
+    def describe(self) -> Signature:
+        CUSTOM_OPS.update(self._custom_ops)
         model = describe_model(self.files.onnx)
         known = {path.resolve() for path in self.files.files}
-        weights = [Path(path) for path in model.files if Path(path).resolve() not in known]
+        weights = [path for path in model.files if path.resolve() not in known]
         self.files = replace(self.files, files=(*self.files.files, *weights))
         return model
 
-    def compile(self, plan: Plan, model: Any) -> None:
+    def compile(self, plan: Plan) -> Program:
         """Raises here, before any row is read, for a model that cannot run."""
         self._mask = plan.reader.mask
         self._arguments = {
@@ -51,7 +47,14 @@ class Runner:
             "pooling": plan.head.pooling or None,
             "tolerance": self._options.tolerance,
         }
-        self._model()
+        program = self.model().program
+        # Ops that this process registered by itself must reach the workers too.
+        self._custom_ops = {key: CUSTOM_OPS[key] for key in _custom_keys(program.graph)}
+        return program
+
+    @property
+    def custom_digests(self) -> dict[str, str]:
+        return {".".join(key): function_digest(op.function) for key, op in self._custom_ops.items()}
 
     def relocated(self, folder: str | Path) -> "Runner":
         moved = copy.copy(self)
@@ -60,14 +63,15 @@ class Runner:
 
     def run(self, batch: Batch, findings: Findings) -> Iterator[tuple[Batch, dict[str, Any]]]:
         """The outputs, in pieces. A batch that the model rejects is halved to find the row."""
+        model = self.model()
         pending = [batch] if len(batch.rows) else []
         while pending:
-            batch = pending.pop()
+            batch, before = pending.pop(), model.long_tail_seconds
             try:
                 if batch.lengths is None:
-                    outputs = self._model().run_rows(batch.feeds)
+                    outputs = model.run_rows(batch.feeds)
                 else:
-                    outputs = self._model().run_sequences(batch.feeds, batch.lengths, self._mask)
+                    outputs = model.run_sequences(batch.feeds, batch.lengths, self._mask)
             except InputError as error:
                 if len(batch.rows) == 1:
                     findings.fail(batch.rows, str(error))
@@ -75,36 +79,25 @@ class Runner:
                     halves = np.array_split(np.arange(len(batch.rows)), 2)
                     pending += map(batch.take, reversed(halves))
             else:
+                findings.counters["long_tail_seconds"] += model.long_tail_seconds - before
                 yield batch, outputs
 
-    def take_counters(self) -> dict[str, float]:
-        return {}
-
-    def _model(self) -> Model:
+    def model(self) -> Model:
+        """The calling thread's."""
+        CUSTOM_OPS.update(self._custom_ops)
         if not hasattr(self._thread, "model"):
             with self._lock:
-                if self._program is None:
-                    self._register_ops()
-                    self._program = load_program(self.files.onnx, **self._arguments)
-            options = self._options
-            extra = {
-                name: kinds.split(",") for name, kinds in pairs(options.implementations).items()
-            }
+                self._program = self._program or load_program(self.files.onnx, **self._arguments)
             self._thread.model = Model(
                 self._program,
-                max_batch=options.max_batch,
-                threads=options.threads,
-                **({"implementations": extra} if extra else {}),
+                max_batch=self._options.max_batch,
+                threads=self._options.threads,
+                implementations=pairs(self._options.implementations),
             )
         return self._thread.model
 
-    def _register_ops(self) -> None:
-        for name, function in self._custom_ops.items():
-            domain, _, op_type = name.replace(":", ".").rpartition(".")
-            register_op(domain.rstrip("."), op_type, function)
-
     def _forget(self) -> None:
-        self._program: Any = None
+        self._program: Program | None = None
         self._thread = threading.local()
         self._lock = threading.Lock()
 
@@ -114,3 +107,20 @@ class Runner:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._forget()
+
+
+def _custom_op(item: tuple[str, str]) -> tuple[tuple[str, str], CustomOp]:
+    """A function with the attribute `rowwise = True` may be given many rows at once."""
+    domain, _, op_type = re.sub(":+", ".", item[0]).rpartition(".")
+    function = find_function(item[1], "--custom-ops")
+    rowwise = getattr(resolved(function), "rowwise", False)
+    return ("" if domain == "ai.onnx" else domain, op_type), CustomOp(function, rowwise)
+
+
+def _custom_keys(graph: Graph) -> Iterator[tuple[str, str]]:
+    for node in graph.nodes:
+        if node.op == "custom":
+            yield node.attributes["key"]
+        for value in node.attributes.values():
+            if isinstance(value, Graph):
+                yield from _custom_keys(value)

@@ -12,8 +12,7 @@ from corert.columns.batch import Findings
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _INTEGER = r"^-?\d{1,18}$"
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n")
-_READ_AS_THEY_ARE = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
-"""The engine casts these to floats while it transposes them."""
+_FLOATS = (pa.float32(), pa.float64())
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,9 @@ class Feature:
 
     def read(self, array: pa.Array, rows: np.ndarray, findings: Findings) -> np.ndarray:
         """A number for each value, in place where possible. `rows` says whose each value is."""
-        if self.dtype.kind == "f" and not array.null_count and self.categories is None:
-            if array.type in (pa.float32(), pa.float64()):
-                return to_numpy(array)
+        clean = array.type in _FLOATS and not array.null_count
+        if clean and self.dtype.kind == "f" and self.categories is None:
+            return to_numpy(array)
         array = plain(array)
         if pa.types.is_null(array.type):
             array = array.cast(pa.float32())
@@ -58,7 +57,7 @@ class Feature:
         if missing is not None and missing.any():
             values = self._fill(values, missing, rows, findings)
         if self.dtype.kind == "f":
-            return values if values.dtype in _READ_AS_THEY_ARE else values.astype(self.dtype)
+            return values
         with np.errstate(invalid="ignore"):
             converted = values.astype(self.dtype, copy=False)
         reason = f"Column {self.column!r} holds a value that is not {self.dtype}, the model's type."

@@ -21,12 +21,15 @@ def is_glob(pattern: str, schema: pa.Schema) -> bool:
 
 
 def expand(pattern: str, schema: pa.Schema, option: str) -> list[str]:
-    """The column of this name, else those that match it as a glob, in the file's order."""
+    """The column of this name, else a glob's matches in the file's order, else the one column
+    whose name differs only in letter case or outer spaces."""
     if schema.get_field_index(pattern) >= 0:
         return [pattern]
     if pattern in schema.names:
         raise RefusedError(f"The input has several columns named {pattern!r}. Rename all but one.")
     if matches := [name for name in schema.names if fnmatchcase(name, pattern)]:
+        return matches
+    if (matches := as_in_schema([pattern], schema)) != [pattern]:
         return matches
     spellings = {name.casefold().strip(): name for name in schema.names}
     near = get_close_matches(pattern.casefold(), spellings, 1)
@@ -35,6 +38,15 @@ def expand(pattern: str, schema: pa.Schema, option: str) -> list[str]:
         f"{option} {pattern!r} matches no input column. "
         f"{advice}The columns are {listed(schema.names)}."
     )
+
+
+def as_in_schema(names: Sequence[str], schema: pa.Schema) -> list[str]:
+    """Each name as the input spells it, where the two differ only in case or outer spaces."""
+    spellings: dict[str, list[str]] = {}
+    for name in schema.names:
+        spellings.setdefault(name.casefold().strip(), []).append(name)
+    found = [spellings.get(name.casefold().strip(), []) for name in names]
+    return [same[0] if len(same) == 1 else name for name, same in zip(names, found, strict=True)]
 
 
 def expand_in_order(patterns: Sequence[str], schema: pa.Schema) -> list[str]:

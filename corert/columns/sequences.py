@@ -23,9 +23,7 @@ class State:
     output: str
     dtype: np.dtype
     shape: tuple[int, ...]
-    """For one row."""
-    axis: int
-    """Where the model has the rows. Recurrent layers put them second."""
+    """For one row. The engine takes rows first, wherever the model itself has them."""
 
     @classmethod
     def between(
@@ -46,7 +44,7 @@ class State:
             )
         axis = free[0] if free else 0
         sizes = tuple(int(size) for place, size in enumerate(shape) if place != axis)
-        return cls(name, output, spec.dtype, sizes, axis)
+        return cls(name, output, spec.dtype, sizes)
 
 
 @dataclass(frozen=True)
@@ -86,6 +84,6 @@ class Sequences:
         if len(back := np.flatnonzero(np.diff(keys[present]) < 0)):
             key = encoded.dictionary[keys[present][back[0] + 1]].as_py()
             raise RefusedError(
-                f"The rows with {self.key} = {key!r} are not adjacent. Sort the input by {self.key}."
+                f"The rows with {self.key} = {key!r} are not adjacent. Sort the input by it."
             )
         return keys

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import is_list, null_mask, offsets_of, plain, plain_type, to_numpy
+from corert.columns.arrays import is_list, null_mask, plain, plain_type, to_numpy
 from corert.columns.batch import Findings
 from corert.columns.scalars import Feature
 from corert.errors import RefusedError
+from corert.runtime.rows import offsets_of
 
 Shape = tuple[int | str, ...]
 

@@ -1,6 +1,5 @@
 """Models in s3:// or gs://, copied into the cache once for each version of their files."""
 
-import hashlib
 import posixpath
 from pathlib import Path
 
@@ -38,8 +37,7 @@ def _copy(filesystem: fs.FileSystem, path: str, where: str) -> Path:
             (target / name).parent.mkdir(exist_ok=True)
             fs.copy_files(files[name].path, str(target / name), source_filesystem=filesystem)
 
-    key = hashlib.sha256(repr((where, identity)).encode()).hexdigest()
-    return cache.entry("models", key, build) / (graph or "")
+    return cache.entry("models", repr((where, identity)), build) / (graph or "")
 
 
 def _list(filesystem: fs.FileSystem, root: str) -> list[fs.FileInfo]:

@@ -22,7 +22,7 @@ def export(source: Path, names: list[str], reference: str) -> ModelFiles:
     """The export of the named files of a folder. Its own folder holds the settings files too."""
     stats = [(name, (source / name).stat()) for name in names]
     identity = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
-    key = hashlib.sha256(repr((_FORMAT, str(source.resolve()), identity)).encode()).hexdigest()
+    key = repr((_FORMAT, str(source.resolve()), identity))
 
     def build(target: Path) -> None:
         for name in matching(names, SETTINGS):

@@ -1,6 +1,5 @@
 """What only the ONNX graph itself can say about its outputs. The answer is cached."""
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -27,7 +26,5 @@ def last_operators(files: ModelFiles) -> dict[str, str]:
         operators = {output.name: makers.get(output.name, "") for output in graph.output}
         (target / "operators.json").write_text(json.dumps(operators))
 
-    folder = cache.entry(
-        "last-operators", hashlib.sha256(repr(identity).encode()).hexdigest(), build
-    )
+    folder = cache.entry("last-operators", repr(identity), build)
     return json.loads((folder / "operators.json").read_bytes())

@@ -1,6 +1,5 @@
 """Models on the Hugging Face hub, kept in the hub client's own cache."""
 
-import hashlib
 import json
 import os
 import re
@@ -32,7 +31,7 @@ def fetch_from_hub(reference: str) -> tuple[Path, str]:
     repository, graph, revision = match.groups()
     day = None if _COMMIT.fullmatch(revision or "") else date.today().isoformat()
     hub = [os.environ.get(name) for name in ("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE")]
-    key = hashlib.sha256(repr((reference, day, hub)).encode()).hexdigest()
+    key = repr((reference, day, hub))
 
     def remember(target: Path) -> None:
         (target / "snapshot.json").write_text(json.dumps(_download(repository, revision, graph)))
