@@ -36,7 +36,7 @@ def test_files_that_are_passed_over_are_named(tmp_path):
 
 def test_two_table_formats_need_a_choice(tmp_path):
     touch(tmp_path, "a.csv", "a.parquet", "about.json")
-    with pytest.raises(RefusedError, match="several formats.*--format"):
+    with pytest.raises(RefusedError, match=r"several formats.*--format"):
         names(tmp_path)
     assert names(tmp_path, format="csv") == ["a.csv"]
 

@@ -1,0 +1,111 @@
+"""Inputs, from the files to what other programs read in the output."""
+
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+import corert
+from tests.commands import CHURN, contents, customers, score, write
+
+
+def read_everywhere(folder):
+    table, files = pq.read_table(folder), f"{folder}/**/*.parquet"
+    by_duckdb = duckdb.execute("select * from read_parquet(?)", [files]).df()
+    for frame in (pd.read_parquet(folder), pl.read_parquet(files), by_duckdb):
+        assert len(frame) == len(table)
+        assert "error" in frame.columns
+    return table
+
+
+def constant_features(table):
+    return pa.concat_tables([customers(0, 1)] * len(table))
+
+
+def test_files_of_other_writers_pass_through(shared_data, tmp_path):
+    for path in sorted((shared_data / "parquet").glob("*.parquet")):
+        corert.score(path, tmp_path / path.stem, model=CHURN, preprocess=constant_features)
+        expected = pq.read_table(path)
+        found = read_everywhere(tmp_path / path.stem).select(expected.column_names)
+        assert found.schema.types == expected.schema.types, path.name
+        assert repr(found.to_pylist()) == repr(expected.to_pylist()), path.name
+
+
+def test_kept_columns_are_exactly_as_they_came(tmp_path):
+    kept = {
+        "big": [2**53 + 1, None],
+        "nan": [float("nan"), None],
+        "struct": [{"a": [1]}, None],
+        "map": pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int8())),
+        "decimal": [Decimal("0.10"), None],
+        "time": pa.array(
+            [datetime(2026, 1, 1, tzinfo=UTC), None], pa.timestamp("ns", "Asia/Tokyo")
+        ),
+        "category": pa.array(["a", None]).dictionary_encode(),
+    }
+    table = pa.table(customers(0, 2).to_pydict() | kept)
+    score(write(tmp_path / "a.parquet", table), tmp_path / "out")
+    found = read_everywhere(tmp_path / "out").select(table.column_names)
+    assert found.schema.types == table.schema.types
+    assert repr(found.to_pylist()) == repr(table.to_pylist())
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_empty_files_and_markers(tmp_path, rows):
+    write(tmp_path / "in/a.parquet", customers(0, 0))
+    write(tmp_path / "in/b.parquet", customers(0, rows))
+    for marker in ("_SUCCESS", ".a.parquet.crc"):
+        (tmp_path / "in" / marker).write_text("marker")
+    score(tmp_path / "in", tmp_path / "out")
+    table = read_everywhere(tmp_path / "out")
+    assert len(table) == rows
+    assert {"id", "label", "score", "error"} <= set(table.column_names)
+
+
+def test_files_that_differ_share_a_schema_or_are_refused_by_name(tmp_path):
+    notes = [pa.nulls(1), pa.array(["b"]), pa.array(["c"], pa.large_string())]
+    for row, note in enumerate(notes):
+        table = customers(row, row + 1).append_column("note", note)
+        write(tmp_path / f"in/{row}.parquet", table.select(table.column_names[:: (-1) ** row]))
+    lacking = write(tmp_path / "in/D.parquet", customers(0, 1).remove_column(1))
+    assert "D.parquet has no column" in score(tmp_path / "in", tmp_path / "out", status=2).err
+    assert not (tmp_path / "out").exists()
+    lacking.unlink()
+    score(tmp_path / "in", tmp_path / "out")
+    assert read_everywhere(tmp_path / "out")["note"].to_pylist() == [None, "b", "c"]
+    write(tmp_path / "in/late.parquet", customers(0, 1).append_column("note", [[7]]))
+    assert "late.parquet" in score(tmp_path / "in", tmp_path / "out", status=2).err
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+def test_text_formats_score_as_parquet_does_and_a_bad_line_costs_a_row(tmp_path, ending):
+    path, table = tmp_path / f"a.{ending}", customers()
+    if ending == "csv":
+        pyarrow.csv.write_csv(table, path)
+    else:
+        path.write_text("".join(json.dumps(row) + "\n" for row in table.to_pylist()))
+    path.write_text(path.read_text() + '{"id"')
+    score(path, tmp_path / "out")
+    found, expected = read_everywhere(tmp_path / "out"), corert.score(table, model=CHURN).to_arrow()
+    assert found["score"].to_pylist() == pytest.approx([*expected["score"].to_pylist(), None])
+    assert f"{path.name}: line 100" in found["error"][-1].as_py()
+
+
+def test_partitions_are_mirrored_and_a_filter_leaves_the_others_alone(tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    for day in (1, 2, 3):
+        write(source / f"day={day}/a.parquet", customers(day, day + 1))
+    score(source, out, "--filter", "day<=2", "--keep", "id", "--keep", "day")
+    first = contents(out / "day=1")
+    (source / "day=1/a.parquet").unlink()
+    report = corert.score(source, out, model=CHURN, filter="day=3", keep=["id", "day"])
+    assert (report.scored, contents(out / "day=1")) == (1, first)
+    assert report.to_arrow()["day"].to_pylist() == ["1", "2", "3"]
+    assert read_everywhere(out)["day"].to_pylist() == [1, 2, 3]
