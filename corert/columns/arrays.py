@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from corert.errors import CorertError
 from corert.runtime.rows import offsets_of
 
 
@@ -46,6 +47,8 @@ def from_strings(texts: Sequence[str]) -> pa.Array:
 
 
 def lists(values: pa.Array, offsets: np.ndarray) -> pa.Array:
+    if len(values) >= 2**31:
+        raise CorertError("One batch's results are too large for Arrow. Score smaller tables.")
     return pa.ListArray.from_arrays(from_numpy(offsets.astype(np.int32)), values)
 
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from corert.columns.arrays import null_table
 from corert.columns.batch import Batch, Findings
-from corert.columns.functions import find_function, function_digest
+from corert.columns.functions import find_function
 from corert.columns.hooks import Hook
 from corert.columns.kept import check_names, kept_columns
 from corert.columns.options import ScoringOptions
@@ -58,11 +58,9 @@ class BoundScorer:
         if self._runner.compile(plan).rows.obstacle and plan.task == "raw":
             self._plan = plan = make_plan(options, self.files, with_row_axes(model), seen)
 
-        hooks = {"preprocess": self._before and function_digest(self._before.function)}
         made = pa.schema(plan.head.fields)
         if options.postprocess:
             function = find_function(options.postprocess, "--postprocess")
-            hooks["postprocess"] = function_digest(function)
             self._after = Hook.learn("postprocess", function, self._good_results(first_rows))
             made = self._after.schema
         results = [field.with_name(options.output_prefix + field.name) for field in made]
@@ -85,7 +83,7 @@ class BoundScorer:
             }
             | plan.reader.settings
             | plan.head.settings
-            | hooks
+            | {hook.name: hook.digest for hook in (self._before, self._after) if hook}
         )
         self.take_counters()
 

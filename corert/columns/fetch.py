@@ -45,7 +45,7 @@ class Fetcher:
     def contents(self, cells: Sequence[Any]) -> Iterator[Callable[[], Any]]:
         """For each cell in order, a call that gives its bytes. A few paths are read ahead."""
         if not any(isinstance(cell, str) for cell in cells):
-            yield from ((lambda cell=cell: cell) for cell in cells)  # type: ignore[misc]
+            yield from ((lambda cell=cell: cell) for cell in cells)
             return
         from concurrent.futures import Future, ThreadPoolExecutor
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from corert.columns.arrays import from_numpy, null_table
 from corert.columns.batch import Findings
+from corert.columns.functions import function_digest
 from corert.errors import CorertError, RefusedError
 
 
@@ -20,10 +21,12 @@ class Hook:
     function: Callable[..., Any]
     schema: pa.Schema
     """Of what the function returns. Every later result is cast to it."""
+    digest: str
 
     @classmethod
     def learn(cls, name: str, function: Callable[..., Any], sample: pa.Table) -> "Hook":
         """Try the function on some rows, together and then one by one, to see what it returns."""
+        digest = function_digest(function)
         failure: Exception | None = None
         for table in (sample, *(sample.slice(row, 1) for row in range(len(sample)))):
             try:
@@ -32,7 +35,13 @@ class Hook:
                 failure = failure or error
                 continue
             schema = _as_table(name, result, len(table)).schema.remove_metadata()
-            return cls(name, function, schema)
+            for field in schema:
+                if pa.types.is_null(field.type) and field not in sample.schema:
+                    raise RefusedError(
+                        f"--{name} gave no value for {field.name!r} on the first rows, so its "
+                        "type is unknown. State the type, as in pa.array(values, pa.float32())."
+                    )
+            return cls(name, function, schema, digest)
         raise RefusedError(
             f"--{name} fails on the input's first rows: {type(failure).__name__}: {failure}"
         ) from failure

@@ -32,7 +32,7 @@ def holds_images(kind: pa.DataType) -> bool:
 
 
 class ImageReader:
-    mask = None
+    mask: str | None = None
     padded = False
 
     def __init__(

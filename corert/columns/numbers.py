@@ -21,6 +21,8 @@ from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles
 from corert.runtime.program import TensorSpec
 
+_ROWS_PER_BATCH = 1 << 17
+
 
 @dataclass(frozen=True)
 class _Input:
@@ -64,6 +66,7 @@ class NumberReader:
             self._inputs.append(_describe_input(spec, features, schema))
         self.columns = list(dict.fromkeys(name for names in assigned.values() for name in names))
         self.mask = next((spec.name for spec in inputs if ROLES.get(spec.name) == "mask"), None)
+        self._most_rows = None if options.state else _ROWS_PER_BATCH
         self.padded = self.mask is not None
         self.settings: dict[str, Any] = {"features": assigned, "missing": missing}
         if used := {name: beside[name] for name in self.columns if name in beside}:
@@ -78,7 +81,7 @@ class NumberReader:
 
     def batches(self, table: pa.Table, findings: Findings) -> Iterator[Batch]:
         start = 0
-        for batch in table.select(self.columns).to_batches():
+        for batch in table.select(self.columns).to_batches(self._most_rows):
             rows = np.arange(start, start + len(batch))
             start += len(batch)
             if len(rows):

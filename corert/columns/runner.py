@@ -29,7 +29,8 @@ class Runner:
         self._custom_ops = dict(map(_custom_op, pairs(options.custom_ops).items()))
         self._arguments: dict[str, Any] = {}
         self._mask: str | None = None
-        self._forget()
+        self._program: Program | None = None
+        self._thread, self._lock = threading.local(), threading.Lock()
 
     def describe(self) -> Signature:
         CUSTOM_OPS.update(self._custom_ops)
@@ -96,17 +97,11 @@ class Runner:
             )
         return self._thread.model
 
-    def _forget(self) -> None:
-        self._program: Program | None = None
-        self._thread = threading.local()
-        self._lock = threading.Lock()
-
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | dict.fromkeys(("_program", "_thread", "_lock"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._forget()
+        vars(self).update(state, _thread=threading.local(), _lock=threading.Lock())
 
 
 def _custom_op(item: tuple[str, str]) -> tuple[tuple[str, str], CustomOp]:

@@ -37,11 +37,16 @@ class Feature:
     accepts_missing: bool
     categories: Categories | None = None
 
+    def takes_as_it_is(self, array: pa.Array) -> bool:
+        """Whether no value needs changing, and none can be bad."""
+        clean = array.type in _FLOATS and not array.null_count
+        return clean and self.dtype.kind == "f" and self.categories is None
+
     def read(self, array: pa.Array, rows: np.ndarray, findings: Findings) -> np.ndarray:
         """A number for each value, in place where possible. `rows` says whose each value is."""
-        clean = array.type in _FLOATS and not array.null_count
-        if clean and self.dtype.kind == "f" and self.categories is None:
+        if self.takes_as_it_is(array):
             return to_numpy(array)
+        missing: np.ndarray | None
         array = plain(array)
         if pa.types.is_null(array.type):
             array = array.cast(pa.float32())

@@ -79,9 +79,14 @@ def read_tensors(
         side[owners] = lengths
         findings.fail(rows[owners[side[owners] != lengths]], f"Column {name!r} is ragged.")
         sides.append(side)
-        owners, array = np.repeat(owners, lengths), plain(array.flatten())
-    counts = sides[0] if len(sides) == 1 else np.bincount(owners, minlength=len(rows))
-    values = feature.read(array, rows[owners], findings).astype(feature.dtype, copy=False)
+        array = plain(array.flatten())
+        if is_list(array.type):
+            owners = np.repeat(owners, lengths)
+    counts = np.bincount(owners, lengths, len(rows)).astype(np.int64)
+    if feature.takes_as_it_is(array):
+        values = to_numpy(array)
+    else:
+        values = feature.read(array, np.repeat(rows, counts), findings)
 
     found = shapes = np.stack(sides, axis=1)
     if len(sides) != len(wanted):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from corert.columns.arrays import is_bytes, is_text, plain
-from corert.columns.batch import Batch, Findings
+from corert.columns.batch import BadRowError, Batch, Findings
 from corert.columns.options import ScoringOptions
 from corert.columns.selection import expand_in_order, listed, only_column, require_type
 from corert.columns.tokenizer import TextEncoder, position_limit, usual_limit
@@ -81,14 +81,35 @@ class TextReader:
             rows.append(row)
             characters += sum(map(len, texts[row]))
             if characters >= _CHARACTERS_PER_BATCH or len(rows) == _ROWS_PER_BATCH:
-                yield self._batch(np.array(rows), texts, findings)
+                yield from self._encode(np.array(rows), texts, findings)
                 rows, characters = [], 0
         if rows:
-            yield self._batch(np.array(rows), texts, findings)
+            yield from self._encode(np.array(rows), texts, findings)
 
-    def _batch(self, rows: np.ndarray, texts: list[tuple[str, ...]], findings: Findings) -> Batch:
-        tokens, segments, counts, cut = self._encoder.encode([texts[row] for row in rows.tolist()])
-        findings.count("texts_cut", rows[cut])
+    def _encode(
+        self, rows: np.ndarray, texts: list[tuple[str, ...]], findings: Findings
+    ) -> Iterator[Batch]:
+        try:
+            tokens, segments, counts, cut = self._encoder.encode(
+                [texts[row] for row in rows.tolist()]
+            )
+        except BadRowError as error:
+            if len(rows) == 1:
+                findings.fail(rows, str(error))
+            for half in np.array_split(rows, 2) if len(rows) > 1 else ():
+                yield from self._encode(half, texts, findings)
+        else:
+            findings.count("texts_cut", rows[cut])
+            yield self._batch(rows, tokens, segments, counts, findings)
+
+    def _batch(
+        self,
+        rows: np.ndarray,
+        tokens: list[int],
+        segments: list[int],
+        counts: list[int],
+        findings: Findings,
+    ) -> Batch:
         lengths = np.array(counts)
         findings.fail(rows[lengths == 0], "The text has no tokens.")
         rows, lengths = rows[lengths > 0], lengths[lengths > 0]

@@ -5,6 +5,7 @@ import os
 from itertools import groupby
 from typing import Any
 
+from corert.columns.batch import BadRowError
 from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles
 
@@ -65,7 +66,10 @@ class TextEncoder:
         return tokens, segments, lengths, cut
 
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
-        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        try:
+            encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        except Exception as error:
+            raise BadRowError(f"The tokenizer failed: {error}") from None
         return [encoding.ids for encoding in encodings]
 
     def _tokenize_starts(self, texts: list[str]) -> list[list[int]]:

@@ -52,7 +52,7 @@ def _run_torch(source: Path, target: Path, reference: str) -> None:
             "Install corert with its export extra: pip install 'corert[export]'."
         )
     if "pretrained_cfg" in read_settings(source / "config.json") and not find_spec("timm"):
-        raise ModelError(f"{reference} is a timm model. To export it once: pip install timm.")
+        raise ModelError(f"{reference} is a timm model, which needs: pip install --no-deps timm")
     print(f"Exporting {reference} to ONNX. This happens once.", file=sys.stderr, flush=True)
     script = Path(__file__).with_name("torch_export.py")
     try:

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import sys
+from contextlib import nullcontext
 from datetime import date
 from pathlib import Path
 
@@ -48,9 +50,14 @@ def _download(repository: str, revision: str | None, graph: str | None) -> tuple
     import huggingface_hub as hub
     from huggingface_hub import errors
 
+    def download(revision: str | None, names: list[str]) -> Path:
+        with nullcontext() if names and sys.stderr.isatty() else hub.utils.disable_progress_bars():
+            return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=names))
+
     where = f"hf://{repository}" + (f"@{revision}" if revision else "")
     try:
-        folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=[]))
+        # With no files this resolves the revision, and caches the repository's listing.
+        folder = download(revision, [])
         try:
             tree = hub.get_cached_repo_tree(repository, revision=folder.name)
             names = [file.path for file in tree]
@@ -61,7 +68,8 @@ def _download(repository: str, revision: str | None, graph: str | None) -> tuple
             raise RefusedError(f"{where} has no file {graph}. Its ONNX files are: {graphs}.")
         needed = needed_files(names, graph or choose_graph(names, where))
         if absent := [name for name in needed if not (folder / name).exists()]:
-            hub.snapshot_download(repository, revision=folder.name, allow_patterns=absent)
+            print(f"Downloading {where}.", file=sys.stderr, flush=True)
+            download(folder.name, absent)
     except errors.HFValidationError as error:
         raise RefusedError(f"{where} is not a valid hub name: {error}") from None
     except Exception as error:

@@ -7,7 +7,9 @@ folder runs. On failure the last line on stderr is the reason.
 import inspect
 import json
 import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -27,6 +29,14 @@ _OUTPUTS = (
     "pred_boxes",
     "last_hidden_state",
     "pooler_output",
+)
+_TORCHVISION = (
+    "torchvision",
+    "torchvision.datasets",
+    "torchvision.models.feature_extraction",
+    "torchvision.ops.misc",
+    "torchvision.transforms",
+    "torchvision.transforms.functional",
 )
 
 Examples = dict[str, tuple[torch.Tensor, dict[int, str]]]
@@ -109,7 +119,25 @@ def make_examples(model: Any, source: Path, target: Path) -> Examples:
     raise ValueError(f"corert does not know what to feed its input {name}")
 
 
+class Placeholder(type):
+    """An empty class, each of whose public attributes is another."""
+
+    def __getattr__(cls, name: str) -> "Placeholder":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Placeholder(name, (), {})
+
+
+def leave_out_torchvision() -> None:
+    """timm imports it for data loading, but it loads only beside one exact build of torch."""
+    for name in _TORCHVISION:
+        module = sys.modules[name] = ModuleType(name)
+        module.__spec__ = ModuleSpec(name, None)
+        vars(module)["__getattr__"] = Placeholder(name, (), {}).__getattr__
+
+
 def load_timm(source: Path, config: dict[str, Any]) -> tuple[Any, Examples, list[str]]:
+    leave_out_torchvision()
     import timm
     from safetensors.torch import load_file
 
@@ -122,6 +150,8 @@ def load_timm(source: Path, config: dict[str, Any]) -> tuple[Any, Examples, list
             raise ValueError(f"its model_args load other weights, through {key}")
         arguments[key] = value
     model = timm.create_model(config["architecture"], pretrained=False, **arguments)
+    for name in _TORCHVISION:
+        del sys.modules[name]
     model.load_state_dict(load_file(source / "model.safetensors"))
     example = torch.zeros(2, *config["pretrained_cfg"]["input_size"])
     output = "logits" if config.get("num_classes") else "pooler_output"

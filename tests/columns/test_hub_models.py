@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import onnxruntime
@@ -134,3 +135,14 @@ def test_labels_agree_with_the_transformers_pipeline(shared_data, name):
     expected = [top[0] for top in pipeline(task, original(name))(inputs, top_k=1)]
     assert scored["label"].to_pylist() == [top["label"] for top in expected]
     tiny.assert_close(scored["score"].to_pylist(), [top["score"] for top in expected])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("timm"), reason="needs `pip install --no-deps timm`")
+def test_a_timm_model_finds_imagenets_own_labels(shared_data):
+    with (shared_data / "images.csv").open() as file:
+        classes = dict(csv.reader(file))
+    paths = photographs(shared_data, 30)
+    table = pa.table({"image": [path.read_bytes() for path in paths]})
+    labels = Scorer("hf://timm/resnet18.a1_in1k")(table)["label"].to_pylist()
+    assert np.mean(np.equal(labels, [classes[path.name] for path in paths])) >= 0.7

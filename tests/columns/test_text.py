@@ -142,6 +142,13 @@ def test_identical_texts_are_scored_once(model, deduplicate, repeats):
     assert bound.take_counters().get("repeats", 0) == repeats
 
 
+def test_a_text_that_the_tokenizer_rejects_costs_one_row(tmp_path):
+    strict = tiny.tokenizer().to_str().replace('"unk_token":"[UNK]"', '"unk_token":"absent"')
+    model = tiny.encoder(tmp_path, files={"tokenizer.json": strict})
+    scored = Scorer(model)(pa.table({"text": ["a", "unknown", "b"]}))
+    assert scored["error"].is_valid().to_pylist() == [False, True, False]
+
+
 def test_a_missing_tokenizer_is_named(tmp_path):
     (tiny.encoder(tmp_path) / "tokenizer.json").unlink()
     with pytest.raises(RefusedError, match=r"no tokenizer\.json"):
