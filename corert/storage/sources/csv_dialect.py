@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from corert.errors import RefusedError
@@ -77,11 +77,14 @@ def _given_delimiter(handle: Handle) -> str | None:
 
 def _detect_grammar(text: bytes, given: str | None, usual: str) -> Grammar:
     """A title misleads the sniffer, so it gets a second look without the first lines."""
-    lines = text.decode(errors="replace").replace("\0", " ").replace("\r\n", "\n")
-    sample = re.split("[\r\n]", lines, maxsplit=_SAMPLE_RECORDS)[:_SAMPLE_RECORDS]
+    lines = [line.decode(errors="replace").replace("\0", " ") for line in text.splitlines()]
+    # The sample ends where no quote is open, if there is such a place.
+    quotes = accumulate(line.count('"') for line in lines)
+    ends = [number for number, count in enumerate(quotes, 1) if count % 2 == 0]
+    lines = lines[: max([_MOST_TITLE_RECORDS * 2, *ends[:_SAMPLE_RECORDS]])]
     setting = "" if given is None else f", delim={_literal(given)}"
-    for first in (0, min(_MOST_TITLE_RECORDS, len(sample) // 2)):
-        found = _sniff("\n".join(sample[first:]), setting)
+    for first in (0, min(_MOST_TITLE_RECORDS, len(lines) // 2)):
+        found = _sniff("\n".join(lines[first:]), setting)
         if found and len(found["Delimiter"]) == 1:
             grammar = Grammar(given or found["Delimiter"], backslash=found["Escape"] == "\\")
             if given or _usual_width(_sample(grammar, text)) > 1:

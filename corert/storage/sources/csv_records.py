@@ -55,7 +55,7 @@ class Grammar:
         patterns = _patterns(self)
         if self.padded or (self.backslash and b"\\" in text):
             return False
-        if patterns.bare_separators.search(b"\n" + text + b"\n"):
+        if patterns.bare_separators.search(b"\n" + text.replace(b"\r", b"\n") + b"\n"):
             return False
         return b'"' not in text or _end(patterns.records, text, 0) == len(text)
 
@@ -107,6 +107,6 @@ def _patterns(grammar: Grammar) -> _Patterns:
         re.compile(record.encode(), re.DOTALL),
         re.compile(rf"(?:(?!\Z){record})*".encode(), re.DOTALL),
         re.compile(rf'(?>(?:{field}{separator})*){padding}"{inside}'.encode(), re.DOTALL),
-        re.compile(rf"[\r\n][ \t{separator}]++[\r\n]".encode()),
+        re.compile(rf"\n[ \t{separator}]++\n".encode()),
         re.compile(rf'{padding}(?:"({inside})"{padding}|({plain})){separator}', re.DOTALL),
     )

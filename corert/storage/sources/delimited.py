@@ -1,6 +1,7 @@
 """CSV and TSV. Every column is text unless the user gives it a type."""
 
 from collections.abc import Generator
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.csv
@@ -9,24 +10,24 @@ from corert.storage.sources.base import Handle, Layout, Rows
 from corert.storage.sources.csv_dialect import Dialect, detect_dialect
 from corert.storage.sources.csv_types import apply_types, typed_schema
 from corert.storage.sources.opening import refusing_damage
-from corert.storage.sources.text_blocks import Block, cut_blocks, read_blocks, splits_of
+from corert.storage.sources.text_blocks import (
+    Block,
+    cut_blocks,
+    read_blocks,
+    splits_of,
+    survey_blocks,
+)
 
 
 def describe(handle: Handle) -> Layout:
-    blocks, empty = [], 0
     with refusing_damage(handle, f"{handle.options.encoding} CSV"):
         dialect = detect_dialect(handle)
         schema = typed_schema(handle, dialect.names)
-        grammar = dialect.grammar
-        for block, text in cut_blocks(handle, dialect.offset, dialect.line, grammar.whole):
-            rows = _count_clean(dialect, text)
-            if rows is None:
-                records = [(one.blank, len(one.fields)) for one in grammar.records(text)]
-                empty += sum(blank and width > 1 for blank, width in records)
-                blocks.append(block._replace(rows=sum(not blank for blank, _ in records)))
-            else:
-                blocks.append(block._replace(rows=rows, clean=True))
-    notes = dialect.notes + (("Passed over rows that hold only separators.",) if empty else ())
+        texts = cut_blocks(handle, dialect.offset, dialect.line, dialect.grammar.whole, len(schema))
+        surveys = list(survey_blocks(handle, texts, partial(_survey, dialect)))
+    blocks, notes = [block for block, _ in surveys], dialect.notes
+    if any(has_empty_rows for _, has_empty_rows in surveys):
+        notes += ("Passed over rows that hold only separators.",)
     rows = sum(block.rows for block in blocks)
     return Layout(schema, rows, splits_of(blocks), (dialect, blocks), notes)
 
@@ -44,6 +45,15 @@ def read(
             else:
                 rows = _parse_by_record(handle, dialect, block, text, columns)
             yield apply_types(rows, layout.schema, handle.options.decimal)
+
+
+def _survey(dialect: Dialect, block: Block, text: bytes) -> tuple[Block, bool]:
+    """The block with its rows counted, and whether it has rows of bare separators."""
+    if (rows := _count_clean(dialect, text)) is not None:
+        return block._replace(rows=rows, clean=True), False
+    records = [(record.blank, len(record.fields)) for record in dialect.grammar.records(text)]
+    rows = sum(not blank for blank, _ in records)
+    return block._replace(rows=rows), any(blank and width > 1 for blank, width in records)
 
 
 def _count_clean(dialect: Dialect, text: bytes) -> int | None:

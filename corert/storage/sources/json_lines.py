@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from corert.storage.sources.json_types import (
     MOST_DEPTH,
     MisfitError,
     fit,
+    paths_in,
     settle,
     storable,
     type_of,
@@ -30,9 +32,11 @@ from corert.storage.sources.text_blocks import (
     read_blocks,
     read_head,
     splits_of,
+    survey_blocks,
 )
 
 _MOST_KEYS = 10_000
+_KEY = re.compile(rb'"([^"\\]*+)":')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _NOT_OPENING = bytes(set(range(256)) - set(b"[{\n"))
 _MOST_OPENINGS = 1000
@@ -40,15 +44,21 @@ _MOST_OPENINGS = 1000
 
 def describe(handle: Handle) -> Layout:
     seen: dict[str, Counter[pa.DataType]] = {}
+    keys: set[tuple[str, ...]] = set()
     blocks = []
     with refusing_damage(handle, f"{handle.options.encoding} JSON Lines"):
         head = read_head(handle, 1 << 16)
         start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         _refuse_document(handle, head[start:])
-        for block, text in cut_blocks(handle, start, 1):
-            blocks.append(_survey(block, text, seen))
-            if len(seen) > _MOST_KEYS:
-                raise RefusedError(f"{handle.file.name} has over {_MOST_KEYS:,} different keys.")
+        for block, found in survey_blocks(
+            handle, cut_blocks(handle, start, 1), partial(_survey, handle)
+        ):
+            blocks.append(block)
+            for name, kinds in found.items():
+                seen.setdefault(name, Counter()).update(kinds)
+                keys.update(path for kind in kinds for path in paths_in(kind, (name,)))
+            if len(keys) > _MOST_KEYS:
+                raise _too_many_keys(handle)
     rows = sum(block.rows for block in blocks)
     if rows and not seen:
         problem = next(_objects(head[start:], 1), (0, {}, None))[2] or "has no keys"
@@ -75,20 +85,34 @@ def _refuse_document(handle: Handle, head: bytes) -> None:
         )
 
 
-def _survey(block: Block, text: bytes, seen: dict[str, Counter[pa.DataType]]) -> Block:
-    """Counts the block's rows, and adds the types of its values to `seen`."""
+def _too_many_keys(handle: Handle) -> RefusedError:
+    return RefusedError(
+        f"{handle.file.name} has thousands of different keys, and each would become a column. "
+        "If they are data, such as ids, write that object as a list or as a string."
+    )
+
+
+def _survey(
+    handle: Handle, block: Block, text: bytes
+) -> tuple[Block, dict[str, Counter[pa.DataType]]]:
+    """The block with its rows counted, and for each key how many values have each type."""
+    seen: dict[str, Counter[pa.DataType]] = {}
+    # Every key becomes a column of every row, so a quick look comes before the parse.
+    keys = [_KEY.findall(line) for line in text[: 1 << 16].splitlines()]
+    if len({key for line in keys for key in line}) > 1000 + 10 * max(map(len, keys)):
+        raise _too_many_keys(handle)
     table = _parse(text, None) if _is_tame(text) else None
     if table is not None and table.num_rows == sum(1 for line in text.splitlines() if line):
         for name, column in zip(table.column_names, table.columns, strict=True):
             kinds = seen.setdefault(name, Counter())
             kinds[without_dates(column.type)] += len(column) - column.null_count
-        return block._replace(rows=table.num_rows, clean=True)
+        return block._replace(rows=table.num_rows, clean=True), seen
     rows = 0
     for _, values, _ in _objects(text, block.line):
         rows += 1
         for name, value in values.items():
             seen.setdefault(name, Counter())[type_of(value)] += 1
-    return block._replace(rows=rows)
+    return block._replace(rows=rows), seen
 
 
 def _is_tame(text: bytes) -> bool:

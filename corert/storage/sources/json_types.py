@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -77,6 +78,14 @@ def without_dates(kind: pa.DataType, depth: int = 0) -> pa.DataType:
     if types.is_struct(kind):
         return pa.struct([(field.name, without_dates(field.type, depth + 1)) for field in kind])
     return pa.string() if types.is_timestamp(kind) else kind
+
+
+def paths_in(kind: pa.DataType, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if not types.is_nested(kind):
+        yield path
+    for index in range(kind.num_fields):
+        field = kind.field(index)
+        yield from paths_in(field.type, (*path, field.name))
 
 
 def fit(value: Any, kind: pa.DataType) -> Any:

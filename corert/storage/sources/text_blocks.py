@@ -4,10 +4,12 @@ Describing a file cuts it into blocks once. After that any worker can start at a
 """
 
 import codecs
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import accumulate, starmap
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -16,6 +18,9 @@ from corert.storage.sources.base import Handle
 from corert.storage.sources.formats import codec_of
 from corert.storage.sources.opening import is_remote, open_decompressed
 
+T = TypeVar("T")
+
+_MOST_THREADS = 8
 BLOCK_BYTES = 1 << 20
 MOST_RECORD_BYTES = 128 << 20
 NOT_UTF8 = "is not UTF-8 text; give the file's encoding, such as --encoding cp1252"
@@ -49,10 +54,12 @@ def read_head(handle: Handle, size: int) -> bytes:
 
 
 def cut_blocks(
-    handle: Handle, offset: int, line: int, whole: Callable[[bytes], int] = len
+    handle: Handle, offset: int, line: int, whole: Callable[[bytes], int] = len, columns: int = 1
 ) -> Iterator[tuple[Block, bytes]]:
     """`whole` is given whole lines, and says how many of their bytes are whole records."""
-    size = min(max(BLOCK_BYTES, handle.file.size >> 12), 8 * BLOCK_BYTES)
+    size = min(
+        max(BLOCK_BYTES, handle.file.size >> 12, columns * BLOCK_BYTES // 64), 8 * BLOCK_BYTES
+    )
     size = 8 * BLOCK_BYTES if is_remote(handle) else size
     with _open(handle, offset) as stream:
         held, more = b"", stream.read(size)
@@ -72,6 +79,23 @@ def cut_blocks(
                 text, held = held[:end], held[end:]
                 yield Block(offset, end, line), text
                 offset, line = offset + end, line + count_lines(text)
+
+
+def survey_blocks(
+    handle: Handle, blocks: Iterator[tuple[Block, bytes]], survey: Callable[[Block, bytes], T]
+) -> Iterator[T]:
+    """The surveys in order. A large file's are made side by side, a few blocks at a time."""
+    threads = min(pa.cpu_count(), _MOST_THREADS, handle.file.size // (8 * BLOCK_BYTES))
+    if threads < 2:
+        yield from starmap(survey, blocks)
+        return
+    with ThreadPoolExecutor(threads, "corert-survey") as pool:
+        pending: deque[Future[T]] = deque()
+        for block, text in blocks:
+            pending.append(pool.submit(survey, block, text))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def read_blocks(handle: Handle, blocks: Sequence[Block]) -> Iterator[tuple[Block, bytes]]:

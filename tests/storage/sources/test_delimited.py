@@ -165,3 +165,9 @@ def test_the_news_sample_has_no_header(shared_data):
     table, errors = read(shared_data / "news.csv")
     assert [list(row.values()) for row in table.to_pylist()] == expected
     assert not any(errors)
+
+
+def test_long_texts_do_not_decide_the_separator(path):
+    text = "a;b;c;d\n" * 300
+    rows, _ = read_text(path, "id,text\n" + "".join(f'{i},"{text}"\n' for i in range(3)))
+    assert [row["text"] for row in rows] == [text] * 3

@@ -117,9 +117,7 @@ def test_data_in_memory(make):
 
 
 def test_a_hugging_face_dataset_is_read_as_shuffled():
-    datasets = pytest.importorskip("datasets", reason="Hugging Face's datasets is not installed")
-    if not hasattr(datasets, "Dataset"):
-        pytest.skip("Hugging Face's datasets is not installed")
+    datasets = pytest.importorskip("datasets.arrow_dataset")
     dataset = datasets.Dataset(TABLE).shuffle(seed=0).select(range(300))
     assert read(dataset)[0].to_pylist() == list(dataset)
 

@@ -79,3 +79,8 @@ def test_a_bad_line_costs_one_row(path, line, problem):
 def test_what_is_not_json_lines_is_refused(path, content):
     with pytest.raises(RefusedError, match=r"a\.jsonl .*object"):
         read_text(path, content)
+
+
+def test_data_used_as_keys_is_refused(path):
+    with pytest.raises(RefusedError, match="thousands of different keys"):
+        column(path, *({f"user{i}": 1} for i in range(10_001)))
