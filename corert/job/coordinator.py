@@ -68,9 +68,9 @@ class Coordinator:
         while self._has_work():
             for event in self._wait():
                 self._handle(event)
+            self._hand_out()  # After this, an idle worker is one that holds no rows.
             if self._now >= self._watched + _TICK_SECONDS and not self._error:
                 self._watch()
-            self._hand_out()
             self.progress.update(self._size - self.seats.left, self._errors, len(self.seats.seats))
         if self._error:
             raise self._error

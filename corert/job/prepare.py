@@ -45,11 +45,11 @@ def check(spec: JobSpec) -> Prepared:
     ledger = Ledger.read(folder) if folder else None
     if folder and ledger:
         refuse_strangers(ledger, folder.files())
-    return prepare(spec, catalog, ledger)
+    return prepare(spec, catalog, ledger, say=lambda stage: None)
 
 
 def prepare(
-    spec: JobSpec, catalog: Catalog, ledger: Ledger | None, say: Callable[[str], None] = str
+    spec: JobSpec, catalog: Catalog, ledger: Ledger | None, say: Callable[[str], None]
 ) -> Prepared:
     return _Preparation(spec, catalog, ledger, say).prepare()
 

@@ -161,6 +161,9 @@ class Runner:
         obsolete = {part.id for part in prepared.plan.obsolete}
         parts = [part for part in output.ledger.parts.values() if part.id not in obsolete]
         rows, errors = sum(part.rows for part in parts), sum(part.errors for part in parts)
+        planned = prepared.plan.rows + sum(part.rows for part in prepared.plan.standing)
+        if rows != planned:
+            raise CorertError(f"The parts hold {rows:,} rows, not {planned:,}. Run it again.")
         too_many = errors > self._spec.allowed_errors(rows)
         current = output.ledger.current
         # Other settings that fail the error limit leave the old results whole.

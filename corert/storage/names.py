@@ -23,7 +23,7 @@ def _sortable(text: str) -> str:
 
 
 def split_partition(name: str) -> tuple[str, str]:
-    """An input's name as the folder that the output mirrors (to its last key=value) and the rest."""
+    """The folder that the output mirrors (up to the name's last key=value), and the rest."""
     folder, _, _ = name.rpartition("/")
     equals = folder.rfind("=")
     if equals < 0:

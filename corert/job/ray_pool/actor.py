@@ -97,7 +97,7 @@ class _Metrics:
         self._seconds = counter("stage_seconds", "The workers' time, by stage.", "stage")
 
     def add(self, outcome: Outcome) -> None:
-        counts = [(self._rows, outcome.done, {}), (self._errors, outcome.errors, {})]
+        counts: list[Any] = [(self._rows, outcome.done, {}), (self._errors, outcome.errors, {})]
         stages = [(self._seconds, time, {"stage": name}) for name, time in outcome.stages.items()]
         for counter, value, tags in [*counts, *stages]:
             if value > 0:  # Ray refuses an increment of zero.

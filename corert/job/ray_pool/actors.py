@@ -1,4 +1,4 @@
-"""The Ray pool. Actors that wait for a CPU are the autoscaler's demand, and go when the job does."""
+"""The Ray pool. Actors that wait for a CPU are the autoscaler's demand, which ends with them."""
 
 import itertools
 import time
@@ -24,7 +24,7 @@ _SURVEY_SECONDS = 2.0
 _ANSWER_SECONDS = 2.0
 _MOST_FAILED_STARTS = 8
 
-_RemoteActor: Any = ray.remote(concurrency_groups={"watch": 1})(Actor)
+_RemoteActor = ray.remote(concurrency_groups={"watch": 1})(Actor)  # type: ignore[call-overload]
 
 
 class RayPool:

@@ -66,7 +66,7 @@ def _serve(cpus: int) -> None:
         # Even with no dashboard and no usage statistics, Ray's API server asks cloud metadata
         # addresses who hosts it. A job needs neither that server nor the autoscaler's monitor.
         with patch.object(Node, "start_api_server"), patch.object(Node, "start_monitor"):
-            context = ray.init(
+            ray.init(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=0,
@@ -75,7 +75,7 @@ def _serve(cpus: int) -> None:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 _temp_dir=folder,
             )
-        print(_READY + context.address_info["gcs_address"], flush=True)
+        print(_READY + ray.get_runtime_context().gcs_address, flush=True)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.dup2(1, 2)
         sys.stdin.read()

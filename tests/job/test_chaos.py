@@ -1,0 +1,153 @@
+"""Kills drivers, actors and whole nodes at random moments, while a reader polls the output."""
+
+import random
+import shutil
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+import pytest
+
+from tests.job.kit import Job, is_running, polling_reader, wait_for
+from tests.job.s3 import s3_server
+
+FILES, ROWS = 12, 100
+
+
+class Nodes:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.workers = [cluster.add_node(num_cpus=1) for _ in range(2)]
+
+    def kill(self, rng):
+        node = self.workers.pop(rng.randrange(2))
+        self.cluster.remove_node(node, allow_graceful=False)
+        self.workers.append(self.cluster.add_node(num_cpus=1))
+
+
+@contextmanager
+def ray_nodes():
+    from ray.cluster_utils import Cluster
+
+    folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
+    quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 1000}
+    head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": folder, "_system_config": quick}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
+    try:
+        yield Nodes(cluster)
+    finally:
+        for node in list(cluster.worker_nodes):
+            cluster.remove_node(node, allow_graceful=False)
+        cluster.shutdown()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Chaos:
+    def __init__(self, job, nodes, seed):
+        self.job, self.nodes, self.rng = job, nodes, random.Random(seed)
+        self.kills = Counter()
+        self.files, self.version, self.next_id = {}, 1, 0
+        job.options |= {"overwrite": True, "vanished": "drop"}
+        job.options["address"] = nodes.cluster.address if nodes else "none"
+
+    def change_the_job(self):
+        """New files at first. Later: more files, or rewritten ones, or another model."""
+        change = self.rng.choice(["add", "rewrite", "retrain"]) if self.files else "add"
+        if change == "retrain":
+            self.version += 1
+            self.job.train(self.version)
+            return
+        names = range(len(self.files), len(self.files) + FILES)
+        for name in names if change == "add" else self.rng.sample(sorted(self.files), FILES):
+            fresh = range(self.next_id, self.next_id + ROWS)
+            self.files[name] = [*self.files.get(name, [])[:20], *fresh]
+            self.next_id += ROWS
+            self.job.write(f"{name}.parquet", self.files[name])
+
+    def trial(self, victims):
+        self.change_the_job()
+        self.job.faults(delay=0.015)
+        while True:
+            with self.job.started() as driver:
+                if self.harass(driver, victims):
+                    continue
+                self.job.faults()
+                said = driver.communicate(timeout=200)[1]
+                assert driver.returncode == 0, said
+                break
+        ids = [id for name in sorted(self.files) for id in self.files[name]]
+        self.job.check(ids)
+        output, self.job.output = self.job.output, tempfile.mkdtemp(dir=self.job.folder)
+        self.job.score(address="none")
+        expected, self.job.output = self.job.read(), output
+        assert self.job.read().equals(expected)
+
+    def harass(self, driver, victims):
+        """Whether the driver was killed."""
+        while victims:
+            seen = len(self.job.calls())
+
+            def busy(seen=seen):
+                return [pid for pid, _ in self.job.calls()[seen + 1 :] if is_running(pid)]
+
+            # Most kills fall among the work. Some of a driver's fall in its start and recovery.
+            if victims[-1] != "driver" or self.rng.random() < 0.8:
+                wait_for(lambda: busy() or driver.poll() is not None)
+            time.sleep(self.rng.uniform(0, 1.8))
+            if driver.poll() is not None:
+                return False
+            victim = victims[-1]
+            if victim == "driver":
+                driver.kill()
+            elif victim == "node":
+                self.nodes.kill(self.rng)
+            elif pids := [pid for pid in busy() if pid != driver.pid]:
+                with suppress(psutil.NoSuchProcess):
+                    psutil.Process(self.rng.choice(pids)).kill()
+            else:
+                continue
+            self.kills[victims.pop()] += 1
+            if victim == "driver":
+                return True
+        return False
+
+
+def run_chaos(folder, store, pool, seed, victims):
+    with ExitStack() as stack:
+        places = ()
+        if store == "s3":
+            stack.enter_context(s3_server())
+            places = (f"s3://bucket/{folder.name}/in", f"s3://bucket/{folder.name}/out")
+        nodes = stack.enter_context(ray_nodes()) if pool == "ray" else None
+        chaos = Chaos(Job(folder, *places), nodes, seed)
+        watched = Job(folder / "reader", chaos.job.input, chaos.job.output)
+        looks = stack.enter_context(polling_reader(watched, 0.5 if store == "s3" else 0.1))
+        left = list(victims)
+        chaos.rng.shuffle(left)
+        while left:
+            batch, left = left[:7], left[7:]
+            chaos.trial(batch)
+            left += batch
+    print(f"{store} {pool} seed {seed}: {dict(chaos.kills)}, {len(looks)} looks by the reader")
+    assert chaos.kills == Counter(victims)
+    assert looks
+
+
+def test_short_chaos(tmp_path):
+    run_chaos(tmp_path, "disk", "ray", 0, ["driver", "actor", "actor", "node"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("store", ["disk", "s3"])
+def test_chaos_on_ray(tmp_path, store, seed):
+    run_chaos(tmp_path, store, "ray", seed, ["driver"] * 4 + ["actor"] * 9 + ["node"] * 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("store", ["disk", "s3"])
+def test_chaos_in_one_process(tmp_path, store, seed):
+    run_chaos(tmp_path, store, "threads", seed, ["driver"] * 10)
