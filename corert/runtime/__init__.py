@@ -1,0 +1,1 @@
+"""Program -> results: binding, the arena, the weight store, state and profiles."""

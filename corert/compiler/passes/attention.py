@@ -1,0 +1,153 @@
+"""Fuses matmul, scale, mask, softmax and matmul into one attention step."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from corert.compiler.builder import Value
+from corert.compiler.rewriter import Rewriter, either_way
+from corert.runtime.program import Node
+
+# Adding a number this low leaves no trace of the score, so adding it is the same as writing it.
+_ABSORBING = -1e30
+
+
+@dataclass
+class _Scores:
+    """scale * (query @ key) + the biases."""
+
+    product: Node
+    scale: float = 1.0
+    biases: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+
+
+def measure_scores(r: Rewriter, node: Node) -> Value | None:
+    """Takes the shape of scores from the query and the key, so that the scores need not exist."""
+    product = node.op == "shape" and r.made_by(node.inputs[0], "matmul")
+    if not product or node.attributes.get("start") or node.attributes.get("end") is not None:
+        return None
+    query, key = product.inputs
+    pairs = list(zip(r.facts.tensors(query), r.facts.tensors(key), strict=False))
+    if not pairs or any(q.rank < 3 or q.shape[:-2] != k.shape[:-2] for q, k in pairs):
+        return None
+    return r.add("concat", r.add("shape", query, end=-1), r.add("shape", key, start=-1), axis=0)
+
+
+def fuse_attention(r: Rewriter, node: Node) -> Value | None:
+    if node.op != "matmul":
+        return None
+    weights, value = node.inputs
+    guard = r.made_by(weights, "where")
+    test = guard and r.made_by(guard.inputs[0], "is_nan")
+    zero_nan = bool(
+        guard
+        and test
+        and test.inputs[0] == guard.inputs[2]
+        and r.scalar(guard.inputs[1], weights) == 0
+    )
+    softmax = r.made_by(guard.inputs[2] if guard and zero_nan else weights, "softmax")
+    if not softmax or softmax.attributes["logarithm"]:
+        return None
+    scores = _scores(r, softmax.inputs[0])
+    if scores is None:
+        r.decline(softmax, "its input is not a scaled and masked product")
+        return None
+    query, key = scores.product.inputs
+    rank, depth = r.facts.rank(weights), (r.facts.shape(query) or (None,))[-1]
+    ranks = {r.facts.rank(name) for name in (query, key, value)}
+    if rank not in (2, 3, 4) or ranks != {rank} or depth is None or not r.facts.is_float32(query):
+        r.decline(
+            softmax, "attention needs float32 operands of one rank up to 4, and a fixed head size"
+        )
+    elif softmax.attributes["axis"] not in (-1, rank - 1):
+        r.decline(softmax, "it is not over the keys")
+    elif any(
+        x.shape != y.shape
+        for x, y in zip(
+            r.facts.tensors(weights), r.facts.tensors(scores.product.outputs[0]), strict=True
+        )
+    ):
+        r.decline(softmax, "its mask is larger than its scores")
+    elif r.uses(softmax.outputs[0]) > 1 + zero_nan or r.uses(weights) > 1:
+        r.decline(softmax, "its result is also used elsewhere, or is an output")
+    elif all(r.is_private(each, softmax) for each in (scores.product, *scores.nodes)):
+        bias = None
+        for each in scores.biases:
+            bias = each if bias is None else r.add("add", bias, each)
+        (query, query_scale, query_nodes), (key, key_scale, key_nodes) = (
+            _scaled(r, query),
+            _scaled(r, key),
+        )
+        r.absorb(
+            softmax,
+            *query_nodes,
+            *key_nodes,
+            scores.product,
+            *scores.nodes,
+            *((test, guard) if zero_nan else ()),
+        )
+        scale = scores.scale * query_scale * key_scale
+        return r.add(
+            "attention", query, key, value, bias, scale=scale, depth=depth, zero_nan=zero_nan
+        )
+    return None
+
+
+def _scores(r: Rewriter, name: Value, depth: int = 4) -> _Scores | None:
+    base, scale, scalings = _scaled(r, name)
+    if product := r.made_by(base, "matmul"):
+        return _Scores(product, scale, nodes=scalings)
+    node = r.made_by(name, "add", "where")
+    if not node or not depth:
+        return None
+    if node.op == "add":
+        for inner, bias in either_way(node):
+            if scores := _scores(r, inner, depth - 1):
+                return _Scores(
+                    scores.product, scores.scale, [*scores.biases, bias], [*scores.nodes, node]
+                )
+        return None
+    condition, *branches = node.inputs
+    for kept in 0, 1:
+        fill = r.scalar(branches[1 - kept], branches[kept])
+        if (
+            fill is not None
+            and fill <= _ABSORBING
+            and (scores := _scores(r, branches[kept], depth - 1))
+        ):
+            branches[kept] = r.constant(0, np.float32)
+            bias = r.add("where", condition, *branches)
+            return _Scores(
+                scores.product, scores.scale, [*scores.biases, bias], [*scores.nodes, node]
+            )
+    return None
+
+
+def _scaled(r: Rewriter, name: Value) -> tuple[Value, float, list[Node]]:
+    """Like `Rewriter.unscaled`, but the number may also be computed from the head size."""
+    base, scale, nodes = r.unscaled(name)
+    node = r.made_by(base, "mul", "div")
+    for x, other in either_way(node) if node else ():
+        number = r.facts.steady(other)
+        if (
+            node
+            and number is not None
+            and number.shape in ((), (1,))
+            and number
+            and _from_fixed_sizes(r, other)
+        ):
+            return x, scale * number.item() ** (1 if node.op == "mul" else -1), [*nodes, node]
+    return base, scale, nodes
+
+
+def _from_fixed_sizes(r: Rewriter, name: Value) -> bool:
+    """Whether all that leads to a number is steady, back to sizes taken from a shape."""
+    if not name or name in r.constants:
+        return True
+    node = r.producers.get(name)
+    if node is None or r.facts.steady(name) is None:
+        return False
+    if node.op == "shape" or (node.op in ("pick", "slice") and r.made_by(node.inputs[0], "shape")):
+        return True
+    return all(_from_fixed_sizes(r, each) for each in node.inputs)

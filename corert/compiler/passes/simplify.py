@@ -1,0 +1,90 @@
+"""Removes nodes that do nothing, and spells a few things in the one way that later passes match."""
+
+import numpy as np
+
+from corert.compiler.builder import Value
+from corert.compiler.rewriter import Rewriter
+from corert.runtime.program import Node
+
+
+def simplify(r: Rewriter, node: Node) -> Value | None:
+    rule = _RULES.get(node.op)
+    return rule and rule(r, node)  # type: ignore[return-value]
+
+
+def _cast(r: Rewriter, node: Node) -> Value | None:
+    x, result = r.facts.tensors(node.inputs[0]), r.facts.tensors(node.outputs[0])
+    if not x or not result:
+        return None
+    return (
+        node.inputs[0]
+        if x[0].dtype == result[0].dtype
+        else r.add("cast", node.inputs[0], dtype=result[0].dtype.name)
+    )
+
+
+def _zero_like(r: Rewriter, node: Node) -> Value | None:
+    return next((r.constant(0, x.dtype) for x in r.facts.tensors(node.inputs[0])), None)
+
+
+def _transpose(r: Rewriter, node: Node) -> Value | None:
+    inner, axes = r.made_by(node.inputs[0], "transpose"), node.attributes["axes"]
+    if (
+        inner
+        and axes
+        and len(inner.attributes["axes"] or ()) == len(axes)
+        and r.facts.tensors(node.outputs[0])
+    ):
+        order = tuple(inner.attributes["axes"][axis] for axis in axes)
+        return (
+            inner.inputs[0]
+            if order == tuple(range(len(order)))
+            else r.add("transpose", inner.inputs[0], axes=order)
+        )
+    return None
+
+
+def _reshape(r: Rewriter, node: Node) -> Value | None:
+    """torch swaps the last two axes of keys by merging the others first, which would copy."""
+    swap = r.made_by(node.inputs[0], "transpose")
+    merge = swap and swap.attributes["axes"] == (0, 2, 1) and r.made_by(swap.inputs[0], "reshape")
+    if not merge:
+        return None
+    before, merged, after = (
+        r.facts.tensors(name) for name in (merge.inputs[0], merge.outputs[0], node.outputs[0])
+    )
+    if not (before and merged and after and before[0].rank == 4) or not all(
+        x.shape[2:] == y.shape[1:] and z.shape == (*x.shape[:2], x.shape[3], x.shape[2])
+        for x, y, z in zip(before, merged, after, strict=True)
+    ):
+        return None
+    return r.add("transpose", merge.inputs[0], axes=(0, 1, 3, 2))
+
+
+def _pow(r: Rewriter, node: Node) -> Value | None:
+    x, exponent = node.inputs
+    return r.add("mul", x, x) if r.scalar(exponent, x) == 2 else None
+
+
+def _channel_affine(r: Rewriter, node: Node) -> Value | None:
+    x, *vectors = node.inputs
+    layer = r.made_by(x, "conv")
+    rank = r.facts.rank(x) or (layer and np.ndim(r.value(layer.inputs[1])))  # type: ignore[arg-type]
+    values = [value for name in vectors if (value := r.value(name)) is not None and value.ndim == 1]
+    if not rank or rank < 2 or len(values) < 2:
+        return None
+    scale, shift = (r.constant(value.reshape(-1, *[1] * (rank - 2))) for value in values)
+    scaled = r.add("mul", x, scale)
+    r.facts.alias(scaled, x)
+    return r.add("add", scaled, shift)
+
+
+_RULES = {
+    "cast": _cast,
+    "cast_like": _cast,
+    "zero_like": _zero_like,
+    "transpose": _transpose,
+    "reshape": _reshape,
+    "pow": _pow,
+    "channel_affine": _channel_affine,
+}

@@ -1,0 +1,129 @@
+"""From a model's file to its Program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import corert.compiler.ops  # noqa: F401  (fills the table of translations)
+from corert.compiler.batching import free_the_batch, row_graph
+from corert.compiler.builder import Value
+from corert.compiler.independence import MixedError
+from corert.compiler.packing import pack_tokens, takes_tokens
+from corert.compiler.passes import PASSES
+from corert.compiler.probe import Facts, batch_axes, find_facts
+from corert.compiler.rewriter import rewrite
+from corert.compiler.source import Source, tensor_spec
+from corert.compiler.translator import Translator
+from corert.errors import ModelError
+from corert.runtime.binder import NodeError
+from corert.runtime.program import Graph, Program, Signature, TensorSpec
+from corert.runtime.segment import make_steps
+
+
+def compile_program(
+    source: Source,
+    outputs: Sequence[str] | None = None,
+    pooling: Mapping[str, str] | None = None,
+    optimise: bool = True,
+) -> Program:
+    """`outputs` chooses among the model's. `pooling` reduces some of them over their tokens."""
+    signature, facts = translate(source, outputs, pooling or {})
+    inputs, axes = signature.inputs, batch_axes(signature.inputs)
+    declined: list[str] = []
+    graph = facts.graph
+    for rule in PASSES if optimise else ():
+        graph = rewrite(graph, facts, rule, declined)
+    try:
+        facts = Facts(graph, facts.probes)
+        if facts.one:
+            make_steps(facts.one.binder.steps, 1)
+    except NodeError as error:
+        raise _cannot_run(error) from error
+
+    packed = None
+    if optimise and takes_tokens(inputs):
+        try:
+            packed = pack_tokens(facts)
+        except MixedError as error:
+            declined.append(
+                f"Tokens are not packed, so only texts of one length share a batch: {error}"
+            )
+    facts, inputs = free_the_batch(facts, inputs) or (facts, inputs)
+    rows = row_graph(facts, inputs, axes)
+    if rows.obstacle and not packed:
+        declined.append(f"Rows run one at a time: {rows.obstacle}")
+    results = zip(signature.outputs, facts.graph.outputs, strict=True)
+    return Program(
+        **{
+            **vars(signature),
+            "inputs": inputs,
+            "outputs": tuple(_inferred(*pair, facts) for pair in results),
+        },
+        graph=facts.graph,
+        rows=rows,
+        row_axes=axes,
+        packed=packed,
+        example_shapes=facts.probes
+        and {s.name: shape for s, shape in zip(inputs, facts.probes.one, strict=True)},  # type: ignore[arg-type]
+        declined=tuple(dict.fromkeys(declined)),
+    )
+
+
+def translate(
+    source: Source, chosen: Sequence[str] | None, pooling: Mapping[str, str]
+) -> tuple[Signature, Facts]:
+    proto = source.proto.graph
+    given = {tensor.name for tensor in proto.initializer}
+    inputs = tuple(tensor_spec(value) for value in proto.input if value.name not in given)
+    declared = {value.name: value for value in proto.output}
+    if unknown := [name for name in (*(chosen or ()), *pooling) if name not in declared]:
+        raise ModelError(
+            f"The model has no output {unknown[0]!r}. Choose among: {', '.join(declared)}."
+        )
+    outputs = [tensor_spec(declared[name]) for name in chosen or declared]
+
+    t = Translator(source)
+    names = [t.fresh() for _ in inputs]
+    translated = t.inline_graph(
+        proto, {spec.name: name for spec, name in zip(inputs, names, strict=True)}
+    )
+    values = dict(zip((value.name for value in proto.output), translated, strict=True))
+    for index, spec in enumerate(outputs):
+        if spec.name in pooling:
+            t.origins = (f"Pooling:{spec.name}",)
+            values[spec.name] = _pool(t, values[spec.name], pooling[spec.name])
+            outputs[index] = replace(spec, shape=spec.shape and spec.shape[:1] + spec.shape[2:])
+    graph: Graph = t.graph(names, [values[spec.name] for spec in outputs])
+    try:
+        facts = find_facts(graph, inputs, batch_axes(inputs))
+    except NodeError as error:
+        raise _cannot_run(error) from error
+    inferred = tuple(_inferred(*pair, facts) for pair in zip(outputs, graph.outputs, strict=True))
+    metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
+    return Signature(inputs, inferred, metadata, source.digest(), source.files()), facts
+
+
+def _pool(t: Translator, x: Value, mode: str) -> Value:
+    if mode in ("cls", "last"):
+        return t.add("pick", x, axis=1, index=0 if mode == "cls" else -1, keep=False)
+    if mode in ("mean", "max"):
+        return t.add("reduce", x, t.integers([1]), kind=mode, keep=False, empty_is_none=False)
+    raise ModelError(f"There is no pooling {mode!r}. Choose mean, cls, max or last.")
+
+
+def _inferred(spec: TensorSpec, name: Value, facts: Facts) -> TensorSpec:
+    """An output's sizes as the probes show them, with the file's names for those that vary."""
+    shape = facts.shape(name)
+    if shape is None:
+        return spec
+    declared = spec.shape if spec.shape and len(spec.shape) == len(shape) else ("?",) * len(shape)
+    sizes = (
+        size if size is not None else given if isinstance(given, str) else "?"
+        for size, given in zip(shape, declared, strict=True)
+    )
+    return replace(spec, shape=tuple(sizes))
+
+
+def _cannot_run(error: NodeError) -> ModelError:
+    return ModelError(
+        f"corert cannot run the model's {error}. Check the model, or export it again."
+    )

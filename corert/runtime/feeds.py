@@ -1,0 +1,61 @@
+"""Checks what a caller gives against what a model takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from corert.errors import InputError
+from corert.runtime.program import TensorSpec, compute_type
+from corert.runtime.segment import Columns, Feed
+from corert.runtime.tensor import addressable
+
+
+def check_names(specs: Sequence[TensorSpec], feeds: Mapping[str, Any]) -> None:
+    if feeds.keys() != {spec.name for spec in specs}:
+        raise InputError(
+            f"The model takes {'; '.join(map(str, specs)) or 'no input'}. "
+            f"It was given {', '.join(map(str, feeds)) or 'nothing'}."
+        )
+
+
+def converted(spec: TensorSpec, value: Any) -> np.ndarray:
+    """`value` in the type that the graph computes with. No fraction or high bit is lost silently."""
+    array, dtype = np.asarray(value), compute_type(spec.dtype)
+    if array.dtype == dtype:
+        return addressable(array)
+    numeric = array.dtype.kind in "biuf" or array.dtype == spec.dtype
+    if numeric != dtype.hasobject:
+        with np.errstate(invalid="ignore", over="ignore"):
+            result = array.astype(dtype)
+        if dtype.kind in "fO" or np.array_equal(result, array):
+            return result
+    raise InputError(f"The input {spec} cannot hold the {array.dtype} values that it was given.")
+
+
+def prepare(spec: TensorSpec, value: Any, batch_axis: int | None, columns: bool = False) -> Feed:
+    feed: Feed
+    if columns and isinstance(value, list):
+        direct = compute_type(spec.dtype).kind == "f"
+        feed = Columns(
+            [
+                addressable(column)
+                if direct and column.dtype.char in "?bBhHiIlLqQfd"
+                else converted(spec, column)
+                for column in value
+            ],
+            spec.dtype,
+        )
+        if len({column.shape for column in feed.arrays}) != 1 or feed.arrays[0].ndim != 1:
+            raise InputError(f"The columns of {spec.name} must be vectors of one length.")
+    else:
+        feed = converted(spec, value)
+    if spec.shape is not None and (
+        len(spec.shape) != len(feed.shape)
+        or any(
+            axis != batch_axis and isinstance(wanted, int) and wanted != size
+            for axis, (wanted, size) in enumerate(zip(spec.shape, feed.shape, strict=True))
+        )
+    ):
+        raise InputError(f"The model takes {spec}, and was given shape {list(feed.shape)}.")
+    return feed

@@ -1,0 +1,54 @@
+"""Loads the native core, with the kernels of the best instruction set that this CPU may use."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+try:
+    core = import_module("corert._native")
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"{Path(__file__).parents[1]} is corert's source without its compiled core. Install it "
+        "with `pip install .`, and run from a folder that does not hold the source."
+    ) from error
+
+ALIGNMENT = 64
+
+
+def _load_kernels() -> str:
+    for name in core.instruction_sets():
+        library = Path(str(core.__file__)).with_name(f"libkernels_{name}.so")
+        if library.exists():
+            core.load_kernels(str(library))
+            return str(name)
+    raise ImportError(f"no kernel library lies beside {core.__file__}: install corert again")
+
+
+INSTRUCTION_SET = _load_kernels()
+
+
+def aligned_bytes(count: int) -> np.ndarray:
+    """Uninitialised memory that starts on a cache line."""
+    block = np.empty(count + ALIGNMENT, np.uint8)
+    start = -block.__array_interface__["data"][0] % ALIGNMENT
+    return block[start : start + count]
+
+
+def call(kernel: str, arrays: Sequence[np.ndarray | None], **attributes: Any) -> None:
+    """Run one kernel once, without the GIL. `arrays` are its operands, outputs included."""
+    operands = [
+        None if a is None else (a.dtype.kind, a.itemsize, a.shape, element_strides(a))
+        for a in arrays
+    ]
+    step = core.Step(kernel, operands, attributes, 1)
+    present = [array for array in arrays if array is not None]
+    regions = iter(range(1, len(present) + 1))
+    locations = [(-1 if array is None else next(regions), 0) for array in arrays]
+    core.Plan([step], [locations], present, 1).run([aligned_bytes(step.scratch_bytes)])
+
+
+def element_strides(array: np.ndarray) -> tuple[int, ...]:
+    return tuple(stride // array.itemsize for stride in array.strides)

@@ -1,0 +1,9 @@
+"""The operators of a Program, a family to a file. Importing a family registers it."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+import corert.runtime.custom  # noqa: F401
+
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")

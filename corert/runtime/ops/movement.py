@@ -1,0 +1,122 @@
+"""Operators that copy elements to new places."""
+
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from corert.runtime.binder import Binder
+from corert.runtime.operator import all_axes, operator
+from corert.runtime.tensor import Tensor
+
+
+@operator("concat", lambda index, arguments, attributes: [attributes["axis"]])
+def concat(b: Binder, *parts: Tensor, axis: int) -> Tensor:
+    parts = tuple(part for part in parts if part.shape != (0,)) or parts
+    largest = max(parts, key=lambda part: part.size)
+    axis = largest.axis(axis)
+    shape = list(largest.shape)
+    for part in parts:
+        shape[axis] = part.shape[axis]
+        if part.shape != tuple(shape) or part.dtype != largest.dtype:
+            raise ValueError(
+                f"{[f'{p.dtype}{list(p.shape)}' for p in parts]} do not join on axis {axis}"
+            )
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    if all(part.known for part in parts):
+        return Tensor.constant(np.concatenate([part.value for part in parts], axis))
+    output = b.empty(shape, largest.dtype, parts, None if 0 in largest.strides else largest.order)
+    start = 0
+    for part in parts:
+        place = output.narrowed(axis, start, part.shape[axis])
+        start += part.shape[axis]
+        buffer = part.buffer
+        if (
+            buffer.in_arena
+            and buffer.parent is None
+            and part.fills_buffer
+            and part.has_strides(place.strides)
+        ):
+            buffer.parent, buffer.start = output.buffer, place.offset * place.dtype.itemsize
+        else:
+            b.copy(part, place)
+    return output
+
+
+@operator(
+    "tile",
+    lambda index, arguments, attributes: np.flatnonzero(arguments[1] != 1).tolist(),
+    values=[1],
+)
+def tile(b: Binder, x: Tensor, repeats: np.ndarray) -> Tensor:
+    pairs = list(zip(repeats.tolist(), x.shape, strict=True))
+    repeated = x.view(
+        [n for pair in pairs for n in pair], [s for stride in x.strides for s in (0, stride)]
+    )
+    if repeats.min(initial=0) < 0:
+        raise ValueError(f"{repeats.tolist()} are not counts")
+    return b.reshape(repeated, tuple(count * size for count, size in pairs))
+
+
+def _gathered_axes(
+    index: int, arguments: Sequence[Any], attributes: dict[str, Any]
+) -> Collection[int]:
+    return () if index else [attributes["axis"]]
+
+
+@operator("gather", _gathered_axes)
+def gather(b: Binder, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    places = b.reshape(_as_indices(b, indices), (1, indices.size, 1))
+    output = _look_up(b, x, prod(before), (x.shape[axis],), prod(after), places)
+    return b.reshape(output, before + indices.shape + after)
+
+
+def _indexed_axes(
+    index: int, arguments: Sequence[Any], attributes: dict[str, Any]
+) -> Collection[int]:
+    batch, depth = attributes["batch_axes"], arguments[1].shape[-1]
+    return [-1] if index else all_axes(index, arguments, attributes)[batch : batch + depth]
+
+
+@operator("gather_nd", _indexed_axes)
+def gather_nd(b: Binder, x: Tensor, indices: Tensor, *, batch_axes: int) -> Tensor:
+    depth = indices.shape[-1]
+    if batch_axes + depth > x.rank or x.shape[:batch_axes] != indices.shape[:batch_axes]:
+        raise ValueError(f"indices {list(indices.shape)} do not fit data {list(x.shape)}")
+    outer, after = prod(x.shape[:batch_axes]), x.shape[batch_axes + depth :]
+    places = b.reshape(_as_indices(b, indices), (outer, prod(indices.shape[batch_axes:-1]), depth))
+    output = _look_up(b, x, outer, x.shape[batch_axes : batch_axes + depth], prod(after), places)
+    return b.reshape(output, indices.shape[:-1] + after)
+
+
+def _as_indices(b: Binder, indices: Tensor) -> Tensor:
+    if indices.dtype.kind not in "iu":
+        raise ValueError(f"indices must be integers, not {indices.dtype}")
+    return b.arrange(indices, dtype=np.int64)
+
+
+def _look_up(
+    b: Binder, x: Tensor, outer: int, axes: tuple[int, ...], inner: int, places: Tensor
+) -> Tensor:
+    data = b.reshape(x, (outer, *axes, inner))
+    if inner > 1 and data.strides[-1] != 1:
+        data = b.arrange(data)
+    places = places.broadcast((outer, *places.shape[1:]))
+    return b.step("gather", [data, places], (outer, places.shape[1], inner), x.dtype)
+
+
+@operator("range", values=[0, 1, 2])
+def range_of(b: Binder, start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> Tensor:
+    first, step = start.item(), delta.item()
+    count = max(
+        0,
+        int(-((first - limit.item()) // step))
+        if start.dtype.kind != "f"
+        else int(np.ceil((limit.item() - first) / step)),
+    )
+    output = b.empty([count], start.dtype, [])
+    output.value[:] = first + np.arange(count) * step
+    return output

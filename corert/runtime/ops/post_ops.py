@@ -1,0 +1,123 @@
+"""Emits a layer with weights together with the elementwise work that was fused after it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from corert.runtime.binder import Binder
+from corert.runtime.operator import Mixing, all_axes
+from corert.runtime.ops.elementwise import ACTIVATIONS, binary, unary
+from corert.runtime.program import Shape
+from corert.runtime.tensor import Tensor, dense_strides
+
+PostOp = tuple[str, float, float]
+"""A function, alpha and beta. A binary one takes the layer's next extra input, times alpha."""
+
+FIRST_EXTRA = 3
+"""A layer's inputs are its data, weights and bias, and then the extras."""
+
+
+def layer_mixes(axes: Callable[[Tensor], Collection[int]]) -> Mixing:
+    def mixes(index: int, arguments: Sequence[Any], attributes: dict[str, Any]) -> Collection[int]:
+        if index == 0:
+            return axes(arguments[0])
+        return all_axes(index, arguments, attributes) if index < FIRST_EXTRA else ()
+
+    return mixes
+
+
+@dataclass
+class Layer:
+    """What a kernel is about to compute. Its own view of the output has channels on axis 1."""
+
+    kernel: str
+    operands: tuple[Tensor, Tensor, Tensor | None]
+    shape: Shape
+    """Of the node's output."""
+    order: Shape
+    channel_axis: int
+    kernel_shape: Shape
+    kernel_order: Shape
+    attributes: dict[str, Any]
+
+    def kernel_view(self, x: Tensor) -> Tensor:
+        return x.view(self.kernel_shape, dense_strides(self.kernel_shape, self.kernel_order))
+
+
+def emit_layer(b: Binder, layer: Layer, post: Sequence[PostOp], extras: Sequence[Tensor]) -> Tensor:
+    """Post-ops whose operands turn out not to fit the kernel run as steps of their own."""
+    data = layer.operands[0]
+    waiting, remaining = list(extras), list(post)
+    fused: list[PostOp] = []
+    operands: list[Tensor] = []
+    output = None
+    while remaining:
+        name, alpha, beta = remaining[0]
+        if name not in ACTIVATIONS:
+            extra = waiting[0]
+            if extra.dtype != data.dtype or name == "prelu":
+                break
+            if extra.shape == layer.shape:
+                dense = b.arrange(extra, layer.order)
+                others = [*layer.operands, *waiting[1:], *operands]
+                if (
+                    name == "add"
+                    and output is None
+                    and b.may_overwrite(dense)
+                    and not any(
+                        other and other.buffer.root is dense.buffer.root for other in others
+                    )
+                ):
+                    name, output = "sum", dense
+                elif alpha == 1:
+                    operands.append(layer.kernel_view(dense))
+                else:
+                    break
+            elif alpha == 1 and (vector := _channel_vector(b, extra, layer)):
+                operands.append(vector)
+            else:
+                break
+            waiting.pop(0)
+        fused.append((name, alpha, beta))
+        remaining.pop(0)
+
+    output = output or b.empty(layer.shape, data.dtype, [*layer.operands, *operands], layer.order)
+    if output.size:
+        b.emit(
+            layer.kernel,
+            [*layer.operands, layer.kernel_view(output), *operands],
+            post=[name for name, _, _ in fused],
+            alphas=[float(alpha) for _, alpha, _ in fused],
+            betas=[float(beta) for _, _, beta in fused],
+            pack=layer.operands[1].known and not output.known,
+            **layer.attributes,
+        )
+    return apply_post_ops(b, output, remaining, waiting)
+
+
+def apply_post_ops(
+    b: Binder, x: Tensor, post: Sequence[PostOp], extras: Sequence[Tensor]
+) -> Tensor:
+    waiting = iter(extras)
+    for name, alpha, beta in post:
+        if name in ACTIVATIONS:
+            x = unary(name, b, x, alpha=alpha, beta=beta)
+        else:
+            extra = next(waiting)
+            x = binary(name, b, x, extra if alpha == 1 else unary("linear", b, extra, alpha=alpha))
+    return x
+
+
+def _channel_vector(b: Binder, extra: Tensor, layer: Layer) -> Tensor | None:
+    """A value for each channel, or a single one, as the kernel takes it."""
+    rank, channels = len(layer.shape), layer.shape[layer.channel_axis]
+    aligned = (1,) * (rank - extra.rank) + extra.shape
+    if (
+        extra.rank > rank
+        or aligned[layer.channel_axis] != extra.size
+        or extra.size not in (1, channels)
+    ):
+        return None
+    vector = b.arrange(b.reshape(extra, (extra.size,)).broadcast((channels,)))
+    shape = (1, channels) + (1,) * (len(layer.kernel_shape) - 2)
+    return vector.view(shape, dense_strides(shape))

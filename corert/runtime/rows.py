@@ -1,0 +1,111 @@
+"""Scores any number of rows so that each gets what it would get alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from corert.errors import ModelError
+from corert.runtime.executor import Workspace
+from corert.runtime.program import RowGraph
+from corert.runtime.segment import Columns, Feed, Segment
+
+# A batch's activations should stay in the core's own cache. Where the weights are too large for
+# that anyway, a larger batch pays for fetching them.
+_SMALLEST_BATCH_BYTES = 384 << 10
+_LARGEST_BATCH_BYTES = 24 << 20
+_MOST_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Rows of different lengths: row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+
+Rows = np.ndarray | Ragged
+
+
+def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def join_rows(rows: Sequence[np.ndarray], ragged: bool = False) -> Rows:
+    """One value for each row, as one array if they agree in shape and `ragged` is not asked for."""
+    if not ragged and len({row.shape for row in rows}) == 1:
+        return np.stack(rows)
+    if len({(row.ndim, row.shape[1:]) for row in rows}) > 1:
+        raise ModelError(
+            "An output changes size from row to row along more than its first axis, so it does "
+            "not fit a column. Choose other outputs of the model."
+        )
+    return Ragged(np.concatenate(rows), offsets_of([len(row) for row in rows]))
+
+
+def run_rows(
+    rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace, max_batch: int | None
+) -> list[Rows]:
+    count = len(inputs[0])
+    graph, executor = rows.graph, workspace.executor(rows.graph)
+    if rows.obstacle is not None:
+        alone = [
+            _run_alone(rows, [feed[row : row + 1] for feed in inputs], workspace)
+            for row in range(count)
+        ]
+        return [join_rows(output) for output in zip(*alone, strict=True)]
+
+    def feeds(start: int, size: int) -> dict[str, Feed]:
+        return {n: feed[start : start + size] for n, feed in zip(graph.inputs, inputs, strict=True)}
+
+    single = executor.first_segment(feeds(0, 1))
+    batch = min(_fastest_batch(single), max_batch or _MOST_ROWS)
+    if not single.final or single.passed or single.known:
+        parts = [
+            executor.run(list(feeds(start, batch).values())) for start in range(0, count, batch)
+        ]
+        return [np.concatenate(output) for output in zip(*parts, strict=True)]
+    results = {n: np.empty((count, *t.shape[1:]), t.dtype) for n, t in single.results.items()}
+    for start, size, tiles in _tilings(count, batch):
+        targets = [result[start : start + size * tiles] for result in results.values()]
+        executor.first_segment(feeds(start, size)).run(feeds(start, size * tiles), targets, tiles)
+    return [results[name] for name in graph.outputs]
+
+
+def _run_alone(rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace) -> list[np.ndarray]:
+    copies = rows.fixed_batch or 1
+    if copies > 1:
+        inputs = [
+            Columns([array.repeat(copies) for array in feed.arrays], feed.dtype)
+            if isinstance(feed, Columns)
+            else feed.repeat(copies, axis=0)
+            for feed in inputs
+        ]
+    return [
+        output[0, ...] if output.shape[:1] == (copies,) else output
+        for output in workspace.run(rows.graph, inputs)
+    ]
+
+
+def _fastest_batch(single: Segment) -> int:
+    room = min(max(single.constant_bytes // 4, _SMALLEST_BATCH_BYTES), _LARGEST_BATCH_BYTES)
+    return max(1, room // max(single.arena_bytes, 1))
+
+
+def _tilings(count: int, batch: int) -> Iterator[tuple[int, int, int]]:
+    """(first row, rows in a batch, batches). The tail goes in powers of two, which keeps bindings few."""
+    start, size = 0, batch
+    while start < count:
+        if tiles := (count - start) // size:
+            yield start, size, tiles
+            start += tiles * size
+        size = 1 << max((count - start).bit_length() - 1, 0)

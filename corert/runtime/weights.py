@@ -1,0 +1,93 @@
+"""The weight store: read-only files named by their content, mapped by every worker on a node."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+from corert import cache
+from corert.runtime import native
+
+SHARED_FROM_BYTES = 32_768
+"""A smaller constant is not worth a file and a mapping."""
+
+_KIND = "weights"
+_lock = threading.Lock()
+_mapped: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
+_keys: dict[int, str] = {}
+
+
+def share(array: np.ndarray) -> tuple[str, np.ndarray]:
+    """Put an array in the store. Gives its key, and its bytes as mapped from there."""
+    key = key_of(array)
+    return key, fetch(key, array.nbytes, lambda: np.ascontiguousarray(array))
+
+
+def key_of(array: np.ndarray) -> str:
+    """A name for an array's bytes in row-major order. A whole stored array is not read again."""
+    mapping = _mapping_under(array)
+    if mapping is not None and array.flags.c_contiguous and array.nbytes == mapping.nbytes:
+        return _keys[id(mapping)]
+    return sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8)).hexdigest()
+
+
+def packed(
+    source: np.ndarray, layout: str, size: int, pack: Callable[[np.ndarray], None]
+) -> np.ndarray:
+    """`source` in a kernel's own layout. `pack` fills zeroed bytes, on the first call on a node."""
+
+    def make() -> np.ndarray:
+        target = native.aligned_bytes(size)
+        target.fill(0)
+        pack(target)
+        if (mapping := _mapping_under(source)) is not None:
+            native.core.release_pages(mapping)
+        return target
+
+    if size < SHARED_FROM_BYTES:
+        return make()
+    return fetch(f"{key_of(source)} {layout} {native.core.onednn_version()}", size, make)
+
+
+def fetch(key: str, size: int, make: Callable[[], np.ndarray]) -> np.ndarray:
+    """Map the `size` bytes stored under `key`, first storing what `make` gives if there are none."""
+    with _lock:
+        if (known := _mapped.get(key)) is not None:
+            return known
+    made: list[np.ndarray] = []
+
+    def build(folder: Path) -> None:
+        (folder / "data").write_bytes(make().reshape(-1).view(np.uint8).data)
+        made.append(_map(folder / "data", size))
+
+    try:
+        folder = cache.entry(_KIND, key, build)
+        mapping = made[0] if made else _map(folder / "data", size)
+    except (FileNotFoundError, EOFError):
+        cache.discard(_KIND, key)
+        folder = cache.entry(_KIND, key, build)
+        mapping = made[0] if made else _map(folder / "data", size)
+    with _lock:
+        if _mapped.setdefault(key, mapping) is mapping:
+            _keys[id(mapping)] = key
+            weakref.finalize(mapping, _keys.pop, id(mapping))
+        return _mapped[key]
+
+
+def _map(path: Path, size: int) -> np.ndarray:
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size != size:
+            raise EOFError(f"{path} is damaged")
+        return native.core.map_file(file.fileno(), size)
+
+
+def _mapping_under(array: object) -> np.ndarray | None:
+    while isinstance(array, np.ndarray):
+        if id(array) in _keys:
+            return array
+        array = array.base
+    return None

@@ -1,0 +1,100 @@
+// Vectors as wide as the instruction set that this library is compiled for.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+namespace corert {
+
+#if defined(CORERT_LANES)  // Lets a narrow CPU test the logic of a wide one.
+constexpr int kLanes = CORERT_LANES;
+#elif defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+using Floats = float __attribute__((vector_size(kLanes * 4)));
+using Integers = int32_t __attribute__((vector_size(kLanes * 4)));
+
+inline Floats splat(float value) { return value - Floats{}; }
+
+template <class Vector = Floats>
+Vector load(const void* source) {
+  Vector vector;
+  std::memcpy(&vector, source, sizeof vector);
+  return vector;
+}
+
+template <class Vector>
+void store(void* target, Vector vector) {
+  std::memcpy(target, &vector, sizeof vector);
+}
+
+inline Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
+
+// Folds the lanes pairwise. `combine` takes vectors of four, and floats.
+template <class Combine>
+float fold(Floats vector, Combine combine) {
+  using Quad = float __attribute__((vector_size(16)));
+  Quad quads[kLanes / 4];
+  store(quads, vector);
+  for (int half = kLanes / 8; half > 0; half /= 2)
+    for (int index = 0; index < half; ++index)
+      quads[index] = combine(quads[index], quads[index + half]);
+  const Quad last = quads[0];
+  return combine(combine(last[0], last[2]), combine(last[1], last[3]));
+}
+
+inline float sum_of(Floats vector) {
+  return fold(vector, [](auto a, auto b) { return a + b; });
+}
+
+inline float maximum_of(Floats vector) {
+  return fold(vector, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+// e^x for x up to 88, to 2 ulp. Results too small for a normal float are 0, and NaN stays NaN.
+inline Floats exponential(Floats x) {
+  constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer's bits.
+  const Floats shifted = x * 1.44269504f + kRounder;
+  const Floats whole = shifted - kRounder;
+  const Floats rest = x - whole * 0.693359375f + whole * 2.12194440e-4f;
+  Floats series = rest * (1.0f / 720) + (1.0f / 120);
+  series = series * rest + (1.0f / 24);
+  series = series * rest + (1.0f / 6);
+  series = series * rest + 0.5f;
+  series = series * rest + 1.0f;
+  series = series * rest + 1.0f;
+  using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
+  const Floats power = reinterpret_cast<Floats>((reinterpret_cast<Bits>(shifted) + 127) << 23);
+  return x < -87.0f ? Floats{} : series * power;
+}
+
+// target[column * target_stride + row] = row_at(row)[column]
+template <class RowAt>
+void transpose(RowAt row_at, int64_t rows, int64_t columns, float* target, int64_t target_stride) {
+  using Quad = float __attribute__((vector_size(16)));
+  const int64_t whole_rows = rows & ~3, whole_columns = columns & ~3;
+  for (int64_t row = 0; row < whole_rows; row += 4) {
+    const float* from[] = {row_at(row), row_at(row + 1), row_at(row + 2), row_at(row + 3)};
+    for (int64_t column = 0; column < whole_columns; column += 4) {
+      const Quad a = load<Quad>(from[0] + column), b = load<Quad>(from[1] + column),
+                 c = load<Quad>(from[2] + column), d = load<Quad>(from[3] + column);
+      const Quad low_ab{a[0], b[0], a[1], b[1]}, high_ab{a[2], b[2], a[3], b[3]},
+          low_cd{c[0], d[0], c[1], d[1]}, high_cd{c[2], d[2], c[3], d[3]};
+      float* to = target + column * target_stride + row;
+      store(to, Quad{low_ab[0], low_ab[1], low_cd[0], low_cd[1]});
+      store(to + target_stride, Quad{low_ab[2], low_ab[3], low_cd[2], low_cd[3]});
+      store(to + 2 * target_stride, Quad{high_ab[0], high_ab[1], high_cd[0], high_cd[1]});
+      store(to + 3 * target_stride, Quad{high_ab[2], high_ab[3], high_cd[2], high_cd[3]});
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column)
+      target[column * target_stride + row] = row_at(row)[column];
+}
+
+}  // namespace corert

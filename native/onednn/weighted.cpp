@@ -1,0 +1,121 @@
+// Layers with weights and a chain of post-ops.
+// Operands: input, weights, bias or none, output, and then one for each binary post-op.
+#include <limits>
+
+#include "primitive.h"
+
+namespace corert {
+namespace {
+
+using dnnl::algorithm;
+using dnnl::memory;
+
+constexpr size_t kFirstPostOperand = 4;
+
+dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
+                        std::vector<Argument>& arguments) {
+  static const std::map<std::string, algorithm> binary = {{"add", algorithm::binary_add},
+                                                          {"mul", algorithm::binary_mul}};
+  const auto names = attributes.texts("post");
+  const auto alphas = attributes.numbers("alphas"), betas = attributes.numbers("betas");
+  dnnl::post_ops chain;
+  size_t next = kFirstPostOperand;
+  for (size_t index = 0; index < names.size(); ++index) {
+    const std::string& name = names[index];
+    const int slot = DNNL_ARG_ATTR_MULTIPLE_POST_OP(static_cast<int>(index));
+    if (name == "sum") {
+      chain.append_sum(alphas.at(index));
+    } else if (name == "relu") {
+      // With a slope of zero oneDNN turns NaN into 0. With a denormal one it multiplies, which
+      // keeps NaN, and gives exactly zero below zero since plans run with denormals flushed.
+      chain.append_eltwise(algorithm::eltwise_relu, std::numeric_limits<float>::denorm_min(), 0);
+    } else if (binary.contains(name)) {
+      const memory::desc other = describe(operands.at(next));
+      chain.append_binary(binary.at(name), other);
+      arguments.push_back({slot | DNNL_ARG_SRC_1, next++, other});
+    } else {
+      chain.append_eltwise(activation_algorithm(name), alphas.at(index), betas.at(index));
+    }
+  }
+  return chain;
+}
+
+// `make(input, weights, bias, output, attributes)` gives the primitive descriptor.
+template <class Make>
+Step weighted_step(const Operands& operands, const Attributes& attributes, int64_t usual_batch,
+                   Make make) {
+  const memory::desc input = describe(operands.at(0)), given = describe(operands.at(1)),
+                     bias = describe(operands.at(2)), output = describe(operands.at(3));
+  std::vector<Argument> arguments = {
+      {DNNL_ARG_SRC, 0, input}, {DNNL_ARG_BIAS, 2, bias}, {DNNL_ARG_DST, 3, output}};
+  dnnl::primitive_attr fused = default_attributes();
+  fused.set_post_ops(post_ops(operands, attributes, arguments));
+
+  const bool pack = attributes.integer("pack");
+  const memory::desc any(given.get_dims(), given.get_data_type(), memory::format_tag::any);
+  auto chosen = make(input, pack ? any : given, bias, output, fused);
+
+  if (pack) {
+    // oneDNN's favourite layout changes with the batch size. Keep to that of one size wherever the
+    // same implementation takes it, so that a weight is packed once.
+    const auto usual = [&](Operand operand) {
+      operand.shape.at(0) = usual_batch;
+      return describe(operand);
+    };
+    const memory::desc pinned =
+        make(usual(operands[0]), any, bias, usual(operands[3]), default_attributes())
+            .weights_desc();
+    if (pinned != chosen.weights_desc()) {
+      const auto other = make(input, pinned, bias, output, fused);
+      if (other.impl_info_str() == std::string(chosen.impl_info_str())) chosen = other;
+    }
+  }
+  for (const std::string& wanted : attributes.texts("prefer")) {
+    auto candidate = make(input, pack ? any : given, bias, output, fused);
+    bool found;
+    do found = std::string(candidate.impl_info_str()).find(wanted) != std::string::npos;
+    while (!found && candidate.next_impl());
+    if (found) {
+      chosen = candidate;
+      break;
+    }
+  }
+  arguments.push_back({DNNL_ARG_WEIGHTS, 1, chosen.weights_desc()});
+  Step step = primitive_step(chosen, arguments);
+  if (pack) step.packing = reorder_packing(given, chosen.weights_desc());
+  return step;
+}
+
+template <class Primitive, algorithm kAlgorithm>
+Step windowed(const Operands& operands, const Attributes& attributes) {
+  const Dims strides = attributes.integers("strides"), gaps = dilation_gaps(attributes),
+             before = attributes.integers("before"), after = attributes.integers("after");
+  for (const Dims& each : {strides, gaps, before, after})
+    require(each.size() + 2 == operands.at(0).rank(), "a window needs one number for each axis");
+  return weighted_step(operands, attributes, 1,
+                       [&](const auto& input, const auto& weights, const auto& bias,
+                           const auto& output, const auto& fused) {
+                         return typename Primitive::primitive_desc(
+                             engine(), kInference, kAlgorithm, input, weights, bias, output,
+                             strides, gaps, before, after, fused);
+                       });
+}
+
+Step dense(const Operands& operands, const Attributes& attributes) {
+  constexpr int64_t kUsualRows = 384;
+  return weighted_step(operands, attributes, kUsualRows,
+                       [](const auto& input, const auto& weights, const auto& bias,
+                          const auto& output, const auto& fused) {
+                         return dnnl::inner_product_forward::primitive_desc(
+                             engine(), kInference, input, weights, bias, output, fused);
+                       });
+}
+
+const Registration kConvolution("convolution",
+                                windowed<dnnl::convolution_forward, algorithm::convolution_direct>);
+const Registration kDeconvolution(
+    "deconvolution", windowed<dnnl::deconvolution_forward, algorithm::deconvolution_direct>);
+const Registration kDense("dense", dense);
+
+}  // namespace
+}  // namespace corert

@@ -1,0 +1,98 @@
+#include "plan.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <chrono>
+#if defined(__SSE__)
+#include <xmmintrin.h>
+#endif
+
+namespace corert {
+namespace {
+
+// Denormals cost a hundred cycles each. The flags that flush them belong to a thread, and the
+// caller's own arithmetic must not be left with them.
+class FlushDenormals {
+#if defined(__SSE__)
+ public:
+  FlushDenormals() { set(previous_ | kFlushToZero | kDenormalsAreZero); }
+  ~FlushDenormals() { set(previous_); }
+
+ private:
+  static constexpr unsigned kFlushToZero = 0x8000, kDenormalsAreZero = 0x40;
+  static void set(unsigned flags) {
+#pragma omp parallel if (omp_get_max_threads() > 1)
+    _mm_setcsr(flags);
+  }
+  unsigned previous_ = _mm_getcsr();
+#endif
+};
+
+}  // namespace
+
+CheckedStep::CheckedStep(Step made, const Operands& operands) : step(std::move(made)) {
+  for (const Operand& operand : operands) {
+    int64_t low = 0, high = 1;
+    for (size_t axis = 0; axis < operand.rank(); ++axis)
+      (operand.strides[axis] < 0 ? low : high) += (operand.shape[axis] - 1) * operand.strides[axis];
+    if (operand.size() == 0) low = high = 0;
+    reach.emplace_back(low * operand.item_bytes, high * operand.item_bytes);
+  }
+  if (step.packing.pack) reach.at(1) = {0, step.packing.bytes};
+}
+
+ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
+  omp_set_num_threads(threads);
+}
+ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
+
+Plan::Plan(std::vector<std::shared_ptr<CheckedStep>> steps,
+           std::vector<std::vector<Location>> locations, int threads)
+    : steps_(std::move(steps)),
+      locations_(std::move(locations)),
+      needed_bytes_(1, 0),
+      threads_(threads) {
+  require(steps_.size() == locations_.size(), "each step needs its locations");
+  for (size_t index = 0; index < steps_.size(); ++index) {
+    const CheckedStep& checked = *steps_[index];
+    require(checked.reach.size() == locations_[index].size(), "each operand needs a location");
+    needed_bytes_[0] = std::max(needed_bytes_[0], checked.step.scratch_bytes);
+    for (size_t operand = 0; operand < checked.reach.size(); ++operand) {
+      const auto [region, offset] = locations_[index][operand];
+      const auto [low, high] = checked.reach[operand];
+      if (low == high) continue;
+      require(region > 0 && offset + low >= 0, "an operand starts outside its memory");
+      needed_bytes_.resize(std::max<size_t>(needed_bytes_.size(), region + 1));
+      needed_bytes_[region] = std::max(needed_bytes_[region], offset + high);
+    }
+  }
+}
+
+void Plan::run(const std::vector<Region>& regions, int64_t repeats, double* seconds) const {
+  for (size_t index = 0; index < needed_bytes_.size(); ++index) {
+    const Region& region = regions.at(index);
+    require(needed_bytes_[index] == 0 ||
+                (region.advance >= 0 &&
+                 needed_bytes_[index] + (repeats - 1) * region.advance <= region.bytes),
+            "an operand ends outside its memory");
+  }
+  using Clock = std::chrono::steady_clock;
+  const ThreadScope team(threads_);
+  [[maybe_unused]] const FlushDenormals flush;
+  std::vector<void*> data;
+  for (int64_t repeat = 0; repeat < repeats; ++repeat) {
+    for (size_t index = 0; index < steps_.size(); ++index) {
+      data.clear();
+      for (const auto& [region, offset] : locations_[index])
+        data.push_back(region < 0
+                           ? nullptr
+                           : regions.at(region).start + repeat * regions[region].advance + offset);
+      const auto start = seconds ? Clock::now() : Clock::time_point();
+      steps_[index]->step.run({data.data(), regions[0].start});
+      if (seconds) seconds[index] += std::chrono::duration<double>(Clock::now() - start).count();
+    }
+  }
+}
+
+}  // namespace corert
