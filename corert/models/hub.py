@@ -49,9 +49,10 @@ def _download(repository: str, revision: str | None, graph: str | None) -> tuple
     """The snapshot's folder, which is named after its commit, and the files needed from it."""
     import huggingface_hub as hub
     from huggingface_hub import errors
+    from huggingface_hub.utils import disable_progress_bars
 
     def download(revision: str | None, names: list[str]) -> Path:
-        with nullcontext() if names and sys.stderr.isatty() else hub.utils.disable_progress_bars():
+        with nullcontext() if names and sys.stderr.isatty() else disable_progress_bars():
             return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=names))
 
     where = f"hf://{repository}" + (f"@{revision}" if revision else "")
