@@ -1,5 +1,6 @@
 """The `corert` command. Each subcommand imports what it needs, so that the others start quickly."""
 
+import io
 import json
 import os
 import re
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         parser = build_parser()
         arguments = parser.parse_args(words)
@@ -169,17 +172,17 @@ def _profile(arguments: Namespace) -> None:
 
 def _compile(arguments: Namespace) -> "Model":
     from corert.columns.options import pairs
-    from corert.engine import compile
+    from corert.columns.runner import Runner
+    from corert.engine import load_program
+    from corert.models import locate
+    from corert.runtime.model import Model
 
     spec = make_spec(job_settings(arguments) | {"input": "unused"})
+    files = locate(spec.model)
+    Runner(spec, files).describe()  # This registers the custom operators.
     preferred = {key: names.split(",") for key, names in pairs(spec.implementations).items()}
-    return compile(
-        spec.model,
-        max_batch=spec.max_batch,
-        threads=spec.threads,
-        tolerance=spec.tolerance,
-        implementations=preferred or None,
-    )
+    program = load_program(files.onnx, tolerance=spec.tolerance)
+    return Model(program, spec.max_batch, spec.threads, implementations=preferred or None)
 
 
 _COMMANDS: dict[str, Any] = {

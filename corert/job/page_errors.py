@@ -21,8 +21,8 @@ _MOST_EXAMPLES = 20
 _MOST_COLUMNS = 3
 # What differs from row to row: a file and line, paths, quoted values other than names, numbers.
 _PARTICULARS = re.compile(
-    r"""(column '[^']*'|(?:UTF-|cp|int|float|HTTP |status )\d+)|^.*?: line \d+|\S*/\S+"""
-    r"""|(?<!\w)(?:'[^']*'|"[^"]*")|\b\d[\d,.]*\b"""
+    r"""([Cc]olumn '[^']*'|(?:UTF-|HTTP |status )\d+)|^.*?: (line) \d+"""
+    r"""|(?<!\w)(?:'[^']*'|"[^"]*")|(?<!\S)\S*/\S+|\b\d+(?:[,.]\d+)*\b"""
 )
 
 
@@ -43,7 +43,10 @@ def errors_section(folder: Folder, parts: list[Part], kept: pa.Schema) -> Markup
     causes: dict[str, _Cause] = {}
     found = (row for part in parts if part.errors for row in _bad_rows(folder, part, columns))
     for part, position, message, row in islice(found, _MOST_ERRORS):
-        cause = causes.setdefault(_PARTICULARS.sub(lambda m: m[1] or "…", message)[:200], _Cause())
+        cause = causes.setdefault(
+            _PARTICULARS.sub(lambda m: m[1] or ("A line" if m[2] else "…"), message[:1000])[:200],
+            _Cause(),
+        )
         cause.count += 1
         if len(cause.examples) < _MOST_EXAMPLES:
             cause.examples.append([*_origin(part, position), *cells(row)[1]])

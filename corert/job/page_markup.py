@@ -1,5 +1,6 @@
 """HTML in which all text is escaped unless it was made here."""
 
+import math
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
@@ -75,6 +76,8 @@ def step_chart(
     low = min(edges[0] for edges, _ in series.values())
     high = max(edges[-1] for edges, _ in series.values())
     tallest = max(max(heights) for _, heights in series.values()) or 1
+    power = 10 ** math.floor(math.log10(tallest))
+    tallest = next(step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= tallest)
 
     def x(value: float) -> float:
         return round(left + (value - low) / (high - low or 1) * (right - left), 1)

@@ -1,6 +1,7 @@
 """--limit and --dry-run: the first rows, scored in this process, with no mark on the ledger."""
 
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -41,7 +42,7 @@ def preview(spec: JobSpec) -> Report:
     started = time.time()
     with Progress(spec.quiet) as progress, library_threads(allowed_cpus()):
         progress.stage("Checking the job")
-        prepared = _checked(spec)
+        prepared = _checked(spec, progress.stage)
         sample = _score_first_rows(spec, prepared, progress)
     table, encoded = sample.table, _encode(prepared, sample.table)
     overhead = len(_encode(prepared, table.slice(0, 0)))
@@ -84,12 +85,12 @@ def preview(spec: JobSpec) -> Report:
     return report
 
 
-def _checked(spec: JobSpec) -> Prepared:
+def _checked(spec: JobSpec, say: Callable[[str], None]) -> Prepared:
     folder = Folder(spec.output) if spec.output else None
     if spec.dry_run or folder is None or not Ledger.read(folder).exists:
         return check(spec)
     # --limit is also for trying other settings, which the ledger would refuse.
-    return prepare(spec, Catalog(open_source(spec.input, spec), folder), ledger=None)
+    return prepare(spec, Catalog(open_source(spec.input, spec), folder), None, say)
 
 
 def _score_first_rows(spec: JobSpec, prepared: Prepared, progress: Progress) -> _Sample:

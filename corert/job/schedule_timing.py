@@ -1,7 +1,7 @@
 """When a scheduled job runs next."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ def times(cron: str | None, start: datetime, reverse: bool = False) -> Iterator[
     """Those after `start`; in reverse, those at or before it."""
     if cron is None:
         raise RefusedError('The job has no `schedule:`. Add one, such as schedule: "0 2 * * *".')
-    start = start.replace(microsecond=0) + timedelta(seconds=reverse)
+    start = start.replace(microsecond=1)
     try:
         return CronSim(_NICKNAMES.get(cron.strip().lower(), cron), start, reverse=reverse)
     except CronSimError as error:
@@ -67,7 +67,8 @@ def next_turn(spec: JobSpec, history: list[Attempt], now: datetime, eager: bool 
         if last.outcome == "failed" and last.number <= spec.retries:
             delay = min(spec.retry_delay * 2 ** min(last.number - 1, 30), _LONGEST_DELAY)
             return Turn(due, last.started + last.seconds + delay, last.number + 1)
-    coming = next(times(spec.schedule, now), None)
+    reached = max(since, now.timestamp())
+    coming = next((time for time in times(spec.schedule, now) if time.timestamp() > reached), None)
     if coming is None:
         raise RefusedError(f"The schedule {spec.schedule!r} never comes round.")
     return Turn(coming, coming.timestamp())

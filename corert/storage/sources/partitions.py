@@ -25,6 +25,14 @@ def partition_keys(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(key for name in names if "=" in name for key in partition_of(name)))
 
 
+def without_partition_keys(
+    keep: tuple[str, ...] | None, names: Iterable[str], columns: list[str]
+) -> tuple[str, ...] | None:
+    """The output's folders keep the keys, so asking for one needs no column."""
+    keys = set(partition_keys(names) if keep else ()) - set(columns)
+    return keep and tuple(name for name in keep if name not in keys)
+
+
 @dataclass(frozen=True)
 class Filter:
     key: str
