@@ -41,7 +41,15 @@ class _Parser(argparse.ArgumentParser):
                 close = get_close_matches(name, known, n=1)
                 advice = f"Did you mean {close[0]}?" if close else f"See `{self.prog} --help`."
                 raise RefusedError(f"There is no option {name}. {advice}")
-        return super().parse_known_args(args, namespace)
+        parsed, rest = super().parse_known_args(args, namespace)
+        if len(rest) == 1 == len(getattr(parsed, "paths", ())) and not rest[0].startswith("-"):
+            parsed.paths.append(rest.pop())  # Options stood between INPUT and OUTPUT.
+        if rest and self._subparsers is None:
+            self.error(
+                f"{rest[0]!r} belongs to no option. Give an option again for each of its values, "
+                "and put quotes around a glob"
+            )
+        return parsed, rest
 
 
 def build_parser() -> argparse.ArgumentParser:

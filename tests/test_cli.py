@@ -33,6 +33,10 @@ def test_python_dash_m():
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (2, "", 1)
 
 
+def test_options_may_stand_between_the_paths(tmp_path):
+    assert corert("score", CUSTOMERS, "--model", CHURN, tmp_path, "--json").json()["rows"] == 1000
+
+
 def test_json_is_one_object_on_stdout(tmp_path):
     report = score(CUSTOMERS, tmp_path, "--json").json()
     assert (report["rows"], report["scored"], report["errors"]) == (1000, 1000, 0)
@@ -53,6 +57,7 @@ def test_several_inputs_as_a_shell_expands_them(tmp_path):
         (["--colum", "x"], "Did you mean --column?"),
         (["--column", "nothing"], "nothing"),
         (["--workers", "many"], "--workers must be a whole number"),
+        (["--keep", "id", "months"], "'months' belongs to no option"),
         (["--workers", "0"], "at least 1"),
         (["--task", "cluster"], "embed, classify, raw"),
         (["--max-errors", "a few"], "0.5%"),

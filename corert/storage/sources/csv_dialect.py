@@ -1,19 +1,15 @@
 """How a CSV file is written: DuckDB's sniffer finds the separator, the escape and the header."""
 
 import codecs
-import csv
-import io
 import re
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import accumulate, islice
-from typing import Any
 
 from corert.errors import RefusedError
 from corert.storage.sources.base import Handle
 from corert.storage.sources.csv_records import NO_DELIMITER, Grammar, Record
+from corert.storage.sources.csv_sniffer import has_types, literal, sniff, sniff_rows
 from corert.storage.sources.text_blocks import BLOCK_BYTES, count_lines, read_head
 
 _SAMPLE_RECORDS = 200
@@ -82,9 +78,9 @@ def _detect_grammar(text: bytes, given: str | None, usual: str) -> Grammar:
     quotes = accumulate(line.count('"') for line in lines)
     ends = [number for number, count in enumerate(quotes, 1) if count % 2 == 0]
     lines = lines[: max([_MOST_TITLE_RECORDS * 2, *ends[:_SAMPLE_RECORDS]])]
-    setting = "" if given is None else f", delim={_literal(given)}"
+    setting = "" if given is None else f", delim={literal(given)}"
     for first in (0, min(_MOST_TITLE_RECORDS, len(lines) // 2)):
-        found = _sniff("\n".join(lines[first:]), setting)
+        found = sniff("\n".join(lines[first:]), setting)
         if found and len(found["Delimiter"]) == 1:
             grammar = Grammar(given or found["Delimiter"], backslash=found["Escape"] == "\\")
             if given or _usual_width(_sample(grammar, text)) > 1:
@@ -132,9 +128,9 @@ def _count_title(handle: Handle, records: list[Record]) -> int:
     if not any(field.strip() for record in fitting for field in record.fields[narrow:]):
         return 0
     index = records.index(fitting[0])
-    found = _sniff_rows(fitting)
+    found = sniff_rows(fitting)
     commented = all(r.blank or r.fields[0].startswith(("#", "```")) for r in records[:index])
-    if commented or (found and _has_types(found) and found["HasHeader"]):
+    if commented or (found and has_types(found) and found["HasHeader"]):
         return index
     lines = sum(record.lines for record in records[:index])
     raise RefusedError(
@@ -167,10 +163,6 @@ def _refuse_sentence(handle: Handle, names: list[str]) -> None:
             )
 
 
-def _has_types(found: dict[str, Any]) -> bool:
-    return any(column["type"] not in ("VARCHAR", "BOOLEAN") for column in found["Columns"])
-
-
 def _header(handle: Handle, table: list[Record]) -> list[str] | None:
     """The names in the first record, if it is a header."""
     names = [field.strip() for field in table[0].fields]
@@ -192,10 +184,10 @@ def _is_header(handle: Handle, names: list[str], table: list[Record]) -> bool:
         return not re.fullmatch(r"-?[0-9.]+", names[0])
     if not names[0] and all(names[1:]) and all(row.fields[0] for row in table[1:]):
         return True
-    found = _sniff_rows([row for row in table if len(row.fields) == len(names)])
+    found = sniff_rows([row for row in table if len(row.fields) == len(names)])
     if found and not found["HasHeader"]:
         return False
-    if not found or not _has_types(found):
+    if not found or not has_types(found):
         _refuse_sentence(handle, names)
     return True
 
@@ -223,37 +215,3 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
             name += f"_{position}"
         taken[name] = None
     return tuple(taken)
-
-
-def _sniff_rows(records: list[Record]) -> dict[str, Any] | None:
-    text = io.StringIO()
-    rows = ([field[:100].strip() for field in record.fields[:100]] for record in records)
-    csv.writer(text).writerows([" ".join(field.split()) for field in row] for row in rows)
-    return _sniff(text.getvalue(), ", delim=',', escape='\"', skip=0")
-
-
-def _sniff(text: str, settings: str) -> dict[str, Any] | None:
-    import duckdb
-
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv", newline="") as file:
-        file.write(text)
-        file.flush()
-        arguments = f"{_literal(file.name)}, quote='\"', comment='', ignore_errors=true{settings}"
-        columns = ("Delimiter", "Escape", "HasHeader", "Columns")
-        query = f"select {', '.join(columns)} from sniff_csv({arguments})"
-        with _database().cursor() as cursor:
-            try:
-                return dict(zip(columns, cursor.execute(query).fetchone(), strict=True))
-            except duckdb.InvalidInputException:
-                return None
-
-
-@cache
-def _database() -> Any:
-    import duckdb
-
-    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
