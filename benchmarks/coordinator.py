@@ -124,8 +124,8 @@ class SimulatedPool:
             self._seal(worker, outcome)
             requests += 2  # The upload, and the look at the input's identity.
         outcome.unsealed = sum(extent.rows for extent in self._open[worker])
-        outcome.seconds = outcome.done * cost + requests * REQUEST_SECONDS
-        due = self.now() + outcome.seconds + HANDOVER_SECONDS
+        outcome.cost = cost
+        due = self.now() + outcome.done * cost + requests * REQUEST_SECONDS + HANDOVER_SECONDS
         with self._changed:
             heapq.heappush(self._due, (due, next(self._order), Finished(worker, outcome)))
             if self._due[0][0] == due:

@@ -8,7 +8,7 @@ from corert.job.sequences import Sequences
 from corert.job.units import Unit, cleared, suspect
 from corert.job.work import Outcome, Span, Step
 
-_FIRST_GUESS = 0.005
+_FIRST_GUESS = 0.002
 """Seconds for a row, until some have been timed."""
 _MOST_STEP_SPANS = 512
 _MOST_SEQUENCE_ROWS = 1 << 16
@@ -79,10 +79,9 @@ class Seats:
         seat.unit.put_back(list(seat.step.spans))
         seat.step = None
         self.left -= outcome.done
-        if outcome.done:
-            cost = outcome.seconds / outcome.done
+        if outcome.cost:
             read_cost = outcome.stages.get("read", 0.0) / outcome.done
-            seat.cost = self._cost = cost
+            seat.cost = self._cost = outcome.cost
             self._read_cost = min(read_cost, 2 * self._read_cost or read_cost)
 
     def give_up(
@@ -105,7 +104,8 @@ class Seats:
         cost = self.cost(victim)
         in_step = max(0.0, victim.step.size * cost - (now - victim.began)) if victim.step else 0.0
         seconds = victim.unit.size * cost + in_step - 5 * self._overhead
-        size, in_vain = victim.unit.cut_near(max(1, int(seconds / 2 / cost)))
+        size = max(1, int(seconds / 2 / cost))
+        size, in_vain = victim.unit.cut_near(size, max(size // 4, int(self.shortest_step / cost)))
         if in_vain:
             seconds -= in_vain * self._read_cost
             size = min(victim.unit.size, int(seconds / 2 / cost))

@@ -57,10 +57,10 @@ class Unit:
     def ahead(self, count: int) -> list[Span]:
         return list(islice(self.spans, count))
 
-    def cut_near(self, size: int) -> tuple[int, int]:
+    def cut_near(self, size: int, slack: int) -> tuple[int, int]:
         """A tail of about `size`, and the rows that a reader must decode in vain to reach it.
 
-        Where a file or row group starts nearby, the tail starts there, and no row is.
+        Where a file or row group starts within `slack`, the tail starts there, and no row is.
         """
         behind = 0
         for span in reversed(self.spans):
@@ -73,7 +73,7 @@ class Unit:
         index = bisect_left(splits, row + 1)
         nearby = [*splits[index - 1 : index + 1], extent.stop]
         best = min(nearby, key=lambda split: abs(split - row))
-        if extent.start <= best <= extent.stop and abs(best - row) <= size // 4:
+        if extent.start <= best <= extent.stop and abs(best - row) <= slack:
             return behind - (best - extent.start), 0
         return min(size, behind), row - splits[index - 1]
 

@@ -97,7 +97,8 @@ class Outcome:
     unsealed: int = 0
     """The size of what lies in the open part, and would be lost with the worker."""
     errors: int = 0
-    seconds: float = 0.0
+    cost: float = 0.0
+    """Seconds for a row, or 0 if none was timed. A worker's first rows are warm-up."""
     sealed: list[Sealed] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)
     counts: dict[str, float] = field(default_factory=dict)

@@ -49,6 +49,7 @@ class Worker:
         self._sealer = ThreadPoolExecutor(16 if task.folder.remote else 1, "corert-seal")
         self._sealing: list[Future[Sealed]] = []
         self._chunk_rows = 2
+        self._warm = False
 
     @property
     def in_model(self) -> bool:
@@ -69,6 +70,7 @@ class Worker:
         began, outcome, spans = time.monotonic(), Outcome(), deque(step.spans)
         # The rest of a key cannot be handed back, since its state would be lost.
         whole = self._task.bound.sequence_key is not None
+        timed_from, untimed = began, 0
         while spans and (whole or not outcome.done or time.monotonic() - began < step.seconds):
             with self._stopwatch("read"):
                 pieces = self._gather(spans, step.ahead, whole)
@@ -78,13 +80,16 @@ class Worker:
             with self._stopwatch("write"):
                 for piece in pieces:
                     self._write(piece, outcome)
+            if not self._warm:
+                self._warm, timed_from, untimed = True, time.monotonic(), outcome.done
+        if outcome.done > untimed:
+            outcome.cost = (time.monotonic() - timed_from) / (outcome.done - untimed)
         with self._stopwatch("write"):
             aged = self._part and time.monotonic() - self._part.opened > step.part_seconds
             if aged or (step.last and not spans):
                 self._seal()
             outcome.sealed, self._sealing = [sealing.result() for sealing in self._sealing], []
         outcome.unsealed = self._part.size if self._part else 0
-        outcome.seconds = time.monotonic() - began
         outcome.stages = dict(self._stopwatch.seconds)
         self._stopwatch.seconds.clear()
         for name, value in self._task.bound.take_counters().items():

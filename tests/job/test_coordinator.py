@@ -45,7 +45,7 @@ class ScriptedPool:
             self.events.put(Lost(worker, "died", blame_rows=fate == "crash"))
         if fate in (None, "late"):
             self.open[worker] += rows
-            outcome = Outcome(len(rows), len(self.open[worker]), seconds=len(rows) * 1e-3)
+            outcome = Outcome(len(rows), len(self.open[worker]), cost=1e-3)
             if step.last or fate or outcome.unsealed > 3000:
                 outcome.sealed = [Sealed(self.open[worker], outcome.unsealed, 0, Tally())]
                 outcome.unsealed, self.open[worker] = 0, []
@@ -93,8 +93,8 @@ def test_workers_that_die_whatever_they_are_given_end_the_run():
 
 def test_a_tail_starts_at_a_row_group_where_one_is_near():
     unit = Unit(one_file(1000, (0, 450)))
-    assert unit.cut_near(500) == (550, 0)
-    assert unit.cut_near(100) == (100, 450)
+    assert unit.cut_near(500, 60) == (550, 0)
+    assert unit.cut_near(100, 60) == (100, 450)
 
 
 def test_the_simulation_commits_every_row():

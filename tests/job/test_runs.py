@@ -35,9 +35,9 @@ def test_every_reader_sees_the_rows_and_parts_name_their_model(job):
     glob = f"{job.output}/**/*.parquet"
     assert pq.read_table(job.output)["id"].to_pylist() == list(ids)
     assert polars.read_parquet(glob)["id"].to_list() == list(ids)
-    assert (
-        duckdb.sql(f"select count(distinct id), count(*) from '{glob}'").fetchone() == (1500,) * 2
-    )
+    assert duckdb.sql(f"select count(distinct id), count(*) from '{glob}'").fetchall() == [
+        (1500, 1500)
+    ]
     about = json.loads(job.read().schema.metadata[b"corert"])
     assert (about["model"], about["settings"]["task"]) == (str(job.model), "raw")
 
@@ -60,7 +60,8 @@ def test_one_row_group_is_shared_between_workers(job):
 def test_added_rewritten_and_deleted_files(job):
     write_files(job, 4)
     job.score()
-    untouched = dict(sorted(job.parts().items())[::3])
+    untouched = {name: about for name, about in job.parts().items() if "00000003.par" in name}
+    assert untouched
     job.write("part-7.parquet", range(70, 75))
     backdate(f"{job.input}/part-7.parquet")
     job.write("part-1.parquet", range(100, 107))
@@ -178,7 +179,8 @@ def test_a_deleted_part_is_scored_again(job):
     ids = write_files(job, 3)
     job.score()
     Path(job.output, sorted(job.parts())[1]).unlink()
-    assert job.score().scored == 10
+    left = len(job.read())
+    assert job.score().scored == 30 - left > 0
     job.check(ids)
 
 
@@ -219,7 +221,7 @@ def test_only_empty_files_give_the_full_schema(job):
 def test_hive_folders_are_mirrored_and_a_filter_leaves_the_others_alone(job):
     write_files(job, 3, name="day={}/data.parquet")
     job.score()
-    assert [name.split("/")[0] for name in sorted(job.parts())] == ["day=0", "day=1", "day=2"]
+    assert {name.split("/")[0] for name in job.parts()} == {"day=0", "day=1", "day=2"}
     job.remove("day=0/data.parquet")
     job.write("day=1/data.parquet", range(50, 55))
     job.write("day=2/data.parquet", range(60, 65))

@@ -80,6 +80,7 @@ def test_credentials_reach_no_file_and_no_message(job, monkeypatch):
     texts = [job.score().to_json()]
     with pytest.raises(RefusedError) as caught:
         job.score(keep="id")
+    monkeypatch.undo()
     texts += [str(caught.value), *(str(folder.get(name)) for name in folder.files())]
     assert not [text for text in texts if SECRET in text]
 
