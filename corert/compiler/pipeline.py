@@ -7,6 +7,7 @@ import corert.compiler.ops  # noqa: F401  (fills the table of translations)
 from corert.compiler.batching import free_the_batch, row_graph
 from corert.compiler.builder import Value
 from corert.compiler.independence import MixedError
+from corert.compiler.ops.ml_view import tabular_view
 from corert.compiler.packing import pack_tokens, takes_tokens
 from corert.compiler.passes import PASSES
 from corert.compiler.probe import Facts, batch_axes, find_facts
@@ -71,6 +72,7 @@ def compile_program(
 def translate(
     source: Source, chosen: Sequence[str] | None, pooling: Mapping[str, str]
 ) -> tuple[Signature, Facts]:
+    source = tabular_view(source)
     proto = source.proto.graph
     given = {tensor.name for tensor in proto.initializer}
     inputs = tuple(tensor_spec(value) for value in proto.input if value.name not in given)

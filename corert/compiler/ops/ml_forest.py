@@ -9,7 +9,7 @@ would reach if all tests from here on failed, and each test in turn, parents fir
 rows that head for its `no` leaf and pass. That takes no branch and no gather.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +18,13 @@ MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 LEQ, LT, GTE, GT, EQ, NEQ, MEMBER = range(len(MODES))
 
 DEEPEST = 20_000
+_MOST_OUTPUTS = 1 << 20
 _MOST_SWEPT_LEAVES = 256
 _CUTS_IN_A_BYTE = 251
 """Leaves ranks for NaN, for values above every cut, for -1, and for two neighbouring cuts."""
 
 
-@dataclass(frozen=True)
-class Tests:
+class Tests(NamedTuple):
     """One element for each inner node. A child is a node's index, or `~leaf`."""
 
     feature: np.ndarray
@@ -35,8 +35,7 @@ class Tests:
     no: np.ndarray
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     """One element for each thing that a leaf adds to an output."""
 
     leaf: np.ndarray
@@ -73,15 +72,24 @@ def _grouped(nodes: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
     return np.split(nodes[np.argsort(keys, kind="stable")], np.cumsum(counts))[:-1]
 
 
-def _rank(
-    tests: Tests, dtype: np.dtype, in_bytes: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The kernel's columns and cuts, and each test's column, low and width."""
+def _ordered(values: np.ndarray) -> np.ndarray:
+    """Integers in the order of these floats. Neighbouring floats differ by one."""
+    bits = values.view(f"i{values.itemsize}")
+    return np.where(bits < 0, -(bits & np.iinfo(bits.dtype).max), bits)
+
+
+def _narrowed(cuts: np.ndarray) -> np.ndarray:
+    """Cuts that part float32 values just as these, for float64, do."""
+    within = np.maximum(cuts, _ordered(np.array([-np.inf])))
     with np.errstate(over="ignore"):
-        thresholds = tests.threshold.astype(dtype)
-    bits = thresholds.view(f"i{dtype.itemsize}")
-    keys = np.where(bits < 0, -(bits & np.iinfo(bits.dtype).max), bits)
-    mode, never = tests.mode, np.isnan(thresholds)
+        nearest = np.copysign(np.abs(within).view(np.float64), within).astype(np.float32)
+    return _ordered(nearest) - (_ordered(nearest.astype(np.float64)) > cuts)
+
+
+def _rank(tests: Tests, in_bytes: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The kernel's columns and cuts, and each test's column, low and width."""
+    keys = _ordered(tests.threshold.astype(np.float64))
+    mode, never = tests.mode, np.isnan(tests.threshold)
     # What passes lies above one cut and not above another, going round through NaN if need be.
     above = np.where(np.isin(mode, (GTE, EQ)), keys - 1, keys)
     up_to = np.where(np.isin(mode, (LT, NEQ)), keys - 1, keys)
@@ -172,6 +180,8 @@ def _sweep(
 
 def _leaf_tables(weights: Weights, leaves: int, outputs: int, sums: bool) -> list[np.ndarray]:
     single = np.bincount(weights.leaf, minlength=1).max() <= 1
+    if not 0 < outputs <= _MOST_OUTPUTS or (not single and leaves * outputs >= 2**31):
+        raise ValueError(f"{outputs} outputs of {leaves} leaves cannot be held")
     values = np.full((leaves, 1 if single else outputs), 0 if sums else -np.inf, np.float32)
     targets = np.zeros((leaves, 1), np.int32)
     if single:
@@ -187,7 +197,6 @@ def tables(
     weights: Weights,
     leaves: int,
     outputs: int,
-    dtype: np.dtype,
     sums: bool,
 ) -> tuple[str, list[np.ndarray]]:
     """The kernel's method and its tables. Without `sums`, each output is the largest weight."""
@@ -201,12 +210,12 @@ def tables(
         if ((indices < low) | (indices >= limit)).any():
             raise ValueError(f"a tree names a {name} that does not exist")
     swept = _sweep(tests, roots, _levels(tests), leaves)
-    columns, cuts, arcs = _rank(tests, dtype, in_bytes=swept is not None)
+    columns, cuts, arcs = _rank(tests, in_bytes=swept is not None)
     if swept:
         order, sides, trees = swept
         nodes = np.column_stack([arcs, sides])[order]
     else:
         nodes = np.column_stack([arcs, tests.yes, tests.no])
         trees = np.pad(roots[:, None], ((0, 0), (0, 3)))
-    structure = [columns, cuts, nodes.astype(np.int32), trees.astype(np.int32)]
+    structure = [columns, _narrowed(cuts), cuts, nodes.astype(np.int32), trees.astype(np.int32)]
     return "sweep" if swept else "descent", structure + _leaf_tables(weights, leaves, outputs, sums)
