@@ -22,6 +22,7 @@ from corert.storage.output import refuse_strangers
 from corert.storage.records import Settings
 from corert.storage.sources import InputFile, Layout, Source, check_file, open_source, unify_schemas
 from corert.storage.sources.listing import some
+from corert.storage.sources.partitions import without_partition_keys
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ class _Preparation:
     def _bind(self, schema: pa.Schema) -> BoundScorer:
         self._say("Preparing the model")
         options = self._spec.scoring_options()
+        names = (file.name for file in self._catalog.files.values())
+        options = replace(options, keep=without_partition_keys(options.keep, names, schema.names))
         earlier = self._current
         hub_model = earlier and earlier.model == self._model and self._model.startswith("hf://")
         if earlier and hub_model and not self._spec.overwrite:

@@ -12,21 +12,19 @@ from corert.storage.hashes import HASH_BYTES, hash_rows
 from corert.storage.stored import StoredRows, read_hashes
 
 _MOST_SHARE = 0.03
-_FREE_SECONDS = 0.01
 _TRIAL_ROWS = 4096
 _KEY = f"S{HASH_BYTES}"
 
 
 class Hasher:
-    """Hashes rows, until that shows itself to cost over 3% of a job on plain numbers.
-
-    Texts and images always cost far more to prepare than to hash.
-    """
+    """Hashes rows, until that shows itself to cost over 3% of the worker's time."""
 
     def __init__(self, task: Task) -> None:
         self._columns = list(task.bound.model_columns)
         types = [task.read_schema.field(name).type for name in self._columns]
-        self._optional = not task.reusable and all(map(_is_numeric, types))
+        self._optional = not task.reusable
+        # Texts and pictures nearly always repay it, so they get longer to show that.
+        self._free_seconds = 0.01 if all(map(_is_numeric, types)) else 0.2
         self._on = task.bound.sequence_key is None
         self._began: float | None = None
         self._seconds = 0.0
@@ -35,7 +33,7 @@ class Hasher:
         self._began = self._began or time.perf_counter()
         hashes = [np.empty((0, HASH_BYTES), np.uint8)]
         for start in range(0, len(table), _TRIAL_ROWS):
-            allowed = _FREE_SECONDS + _MOST_SHARE * (time.perf_counter() - self._began)
+            allowed = self._free_seconds + _MOST_SHARE * (time.perf_counter() - self._began)
             self._on = self._on and not (self._optional and self._seconds > allowed)
             if not self._on:
                 return None

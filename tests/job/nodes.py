@@ -1,4 +1,4 @@
-"""Ray nodes for tests, started as a user would and ended by their process ids."""
+"""Ray nodes for tests, on loopback, ended by their process ids."""
 
 import socket
 import subprocess
@@ -11,6 +11,25 @@ from typing import NamedTuple
 from tests.job.kit import running
 
 RAY = [sys.executable, "-uc", "from ray.scripts.scripts import main; main()"]
+
+# `ray start` makes no further nodes on loopback. This makes one as ray.cluster_utils.Cluster does,
+# but in a process of its own.
+NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+from ray._private.services import wait_for_node
+
+settings = RayParams(
+    gcs_address=sys.argv[1], num_cpus=int(sys.argv[2]), num_gpus=0, object_store_memory=10**8,
+    min_worker_port=0, max_worker_port=0, node_manager_port=0, include_log_monitor=False,
+    dashboard_agent_listen_port=None,
+)
+node = Node(settings, head=False)
+wait_for_node(node.gcs_address, node.plasma_store_socket_name)
+print("Ray runtime started")
+signal.pause()
+"""
 
 
 class Head(NamedTuple):
@@ -28,10 +47,7 @@ def free_ports(count):
 
 
 @contextmanager
-def _node(arguments, prefix=()):
-    common = "--block --object-store-memory=100000000 --min-worker-port=0 --max-worker-port=0"
-    agent = f"--dashboard-agent-listen-port={free_ports(1)[0]}"
-    command = [*prefix, *RAY, "start", *common.split(), agent, *arguments]
+def _node(command):
     with running(command, stderr=subprocess.STDOUT) as process:
         said = ""
         while "Ray runtime started" not in said:
@@ -46,13 +62,16 @@ def ray_head(cpus):
     # The token lies under the tests' own $HOME.
     assert Path("~/ray_bootstrap_config.yaml").expanduser().exists()
     subprocess.run([*RAY, "get-auth-token", "--generate"], check=True, capture_output=True)
-    port, jobs, metrics, client = free_ports(4)
+    port, jobs, metrics, client, agent = free_ports(5)
     with (
         tempfile.TemporaryDirectory(
             prefix="ray-", dir="/tmp", ignore_cleanup_errors=True
         ) as folder,
         _node(
             [
+                *RAY,
+                *("start", "--block", "--object-store-memory=100000000", "--min-worker-port=0"),
+                *("--max-worker-port=0", f"--dashboard-agent-listen-port={agent}"),
                 *f"--head --num-cpus={cpus} --port={port} --dashboard-port={jobs}".split(),
                 *f"--metrics-export-port={metrics} --ray-client-server-port={client}".split(),
                 "--disable-usage-stats",
@@ -67,7 +86,8 @@ def ray_head(cpus):
 def ray_node(head, cpus, hiding=None):
     """`hiding` is a folder that the node sees as empty, in a mount namespace of its own."""
     prefix = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(hiding)]
-    return _node([f"--address={head.address}", f"--num-cpus={cpus}"], prefix if hiding else ())
+    command = [sys.executable, "-uc", NODE, head.address, str(cpus)]
+    return _node(prefix + command if hiding else command)
 
 
 def can_unshare(flags):

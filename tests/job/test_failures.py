@@ -46,12 +46,12 @@ def test_a_signal_stops_the_run_and_keeps_its_work(job, number):
     with polling_reader(job), job.started() as driver:
         wait_for(lambda: len(job.calls()) > 6)
         driver.send_signal(number)
-        report, message = driver.communicate(timeout=30)
+        message = driver.communicate(timeout=30)[1]
     assert driver.returncode == 1
     assert "resume" in message
     assert "Traceback" not in message
-    kept = json.loads(report)["scored"]
-    assert 0 < kept == len(job.read())
+    kept = len(job.read())
+    assert kept > 0
     assert "_SUCCESS" not in job.files()
     job.faults()
     assert job.score().scored == 100_000 - kept

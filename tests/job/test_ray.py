@@ -57,7 +57,11 @@ def test_ray_job_submit_uses_the_cluster_and_reports_metrics(head, job):
     job.check(range(1500))
 
     def metrics():
-        with urllib.request.urlopen(head.metrics_address) as page:
+        token = Path("~/.ray/auth_token").expanduser().read_text().strip()  # ray_head made it.
+        request = urllib.request.Request(
+            head.metrics_address, headers={"Authorization": f"Bearer {token}"}
+        )
+        with urllib.request.urlopen(request) as page:
             return set(
                 re.findall(r"^ray_corert_([a-z_]+?)(?:_total)?\{", page.read().decode(), re.M)
             )
@@ -132,7 +136,7 @@ def test_a_node_gets_the_model_once_but_must_share_the_output(head, job):
 
 
 def four_actors(jobs):
-    """Runs two jobs at once: their actors' memory maps, and whether the second outlives the first."""
+    """The memory of two jobs' actors. The second job must keep its own when the first ends."""
     with ExitStack() as stack:
         drivers = [stack.enter_context(job.started()) for job in jobs]
 

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from typing import TYPE_CHECKING
 from unittest.mock import patch
 
@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 180
 
+# A process has one connection to Ray. Jobs on several threads share it, and the last one ends it.
+_users: set["Cluster"] = set()
+_cleanup = ExitStack()
+_connecting = threading.Lock()
+
 
 class Cluster:
     def __init__(self, address: str, local_cpus: int) -> None:
@@ -32,7 +37,6 @@ class Cluster:
                 "`ray job submit`, or give the head's own address (port 6379), or --address none."
             )
         self._address = address
-        self._cleanup = ExitStack()
         self._head = None
         if address == "local":
             if "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -41,7 +45,8 @@ class Cluster:
                     "Leave --address out to use that cluster."
                 )
             self._head = PrivateHead(local_cpus)
-            self._cleanup.callback(self._head.stop)
+            _cleanup.callback(self._head.stop)
+        _users.add(self)
         self._connected: Future[None] = Future()
         threading.Thread(target=self._connect, name="corert-ray-connect", daemon=True).start()
 
@@ -58,13 +63,17 @@ class Cluster:
 
     def close(self) -> None:
         # Leaving in the midst of Ray's start would leave its processes behind.
-        with self._cleanup:
-            if not self._connected.done():
-                wait([self._connected], _CONNECT_SECONDS if self._head else 10)
+        try:
+            wait([self._connected], _CONNECT_SECONDS if self._head else 10)
+        finally:
+            _users.discard(self)
+            if not _users:
+                _cleanup.close()
 
     def _connect(self) -> None:
         try:
-            self._initialize()
+            with _connecting:
+                self._initialize()
         except CorertError as error:
             self._connected.set_exception(error)
         except Exception as error:
@@ -75,7 +84,7 @@ class Cluster:
 
     def _initialize(self) -> None:
         if self._head:
-            self._cleanup.enter_context(patch.dict(os.environ, QUIET))
+            _cleanup.enter_context(patch.dict(os.environ, QUIET))
         import ray
 
         if ray.is_initialized():
@@ -84,10 +93,12 @@ class Cluster:
         if self._head:
             # Ray reads that variable once, and may have been imported before.
             constants = ray._private.ray_constants
-            self._cleanup.enter_context(patch.object(constants, "ENABLE_RAY_CLUSTER", False))
+            _cleanup.enter_context(patch.object(constants, "ENABLE_RAY_CLUSTER", False))
             address = self._head.address()
         elif place := re.fullmatch(r"([\w.-]+):(\d+)", address):
             # Ray itself goes on trying a closed port for minutes.
             socket.create_connection((place[1], int(place[2])), timeout=10).close()
+        # Ray prints its warnings to standard output, which is the report's.
+        _cleanup.enter_context(redirect_stdout(sys.stderr))
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-        self._cleanup.callback(ray.shutdown)
+        _cleanup.callback(ray.shutdown)

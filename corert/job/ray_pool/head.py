@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 
 from corert.errors import CorertError
 
@@ -56,6 +57,7 @@ class PrivateHead:
 def _serve(cpus: int) -> None:
     from unittest.mock import patch
 
+    import psutil
     import ray
     from ray._private.node import Node
 
@@ -80,8 +82,10 @@ def _serve(cpus: int) -> None:
         os.dup2(1, 2)
         sys.stdin.read()
     finally:
-        if node := ray._private.worker._global_node:
-            node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
+        # Ray's orderly shutdown takes seconds, and this cluster has nothing to save.
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         shutil.rmtree(folder, ignore_errors=True)
         sys.stderr.flush()
 
