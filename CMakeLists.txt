@@ -58,10 +58,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
   set(CORERT_INSTRUCTION_SETS baseline CACHE STRING "Kernel libraries to build")
 endif()
+# Interleaves the long dependent chains of activations, which GCC does not do on x86 unasked.
+set_source_files_properties(native/kernels/epilogue.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 foreach(set IN LISTS CORERT_INSTRUCTION_SETS)
   add_library(kernels_${set} MODULE ${kernel_sources})
   target_compile_options(kernels_${set} PRIVATE ${flags_${set}} -ffp-contract=fast -fno-math-errno
-                                                -fno-trapping-math -fwrapv)
+                                                -fno-trapping-math -fwrapv -falign-loops=32)
   target_link_libraries(kernels_${set} PRIVATE OpenMP::OpenMP_CXX)
   install(TARGETS kernels_${set} DESTINATION corert)
 endforeach()

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 
 namespace corert {
 
@@ -33,6 +34,19 @@ void store(void* target, Vector vector) {
   std::memcpy(target, &vector, sizeof vector);
 }
 
+// The first `count` lanes. The others are zero.
+inline Floats load_first(const float* source, int64_t count) {
+  Floats vector{};
+  for (int lane = 0; lane < kLanes; ++lane)
+    if (lane < count) vector[lane] = source[lane];
+  return vector;
+}
+
+inline void store_first(float* target, Floats vector, int64_t count) {
+  for (int lane = 0; lane < kLanes; ++lane)
+    if (lane < count) target[lane] = vector[lane];
+}
+
 inline Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
 
 // Folds the lanes pairwise. `combine` takes vectors of four, and floats.
@@ -56,21 +70,20 @@ inline float maximum_of(Floats vector) {
   return fold(vector, [](auto a, auto b) { return a > b ? a : b; });
 }
 
-// e^x for x up to 88, to 2 ulp. Results too small for a normal float are 0, and NaN stays NaN.
-inline Floats exponential(Floats x) {
-  constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer's bits.
-  const Floats shifted = x * 1.44269504f + kRounder;
-  const Floats whole = shifted - kRounder;
-  const Floats rest = x - whole * 0.693359375f + whole * 2.12194440e-4f;
-  Floats series = rest * (1.0f / 720) + (1.0f / 120);
-  series = series * rest + (1.0f / 24);
-  series = series * rest + (1.0f / 6);
-  series = series * rest + 0.5f;
-  series = series * rest + 1.0f;
-  series = series * rest + 1.0f;
+// 2^x for x from -126 to 127, to 2e-7. NaN stays NaN.
+inline Floats power_of_two(Floats x) {
+  constexpr float kRounder = 12582912.0f + 127;  // Adding 1.5 * 2^23 leaves an integer's bits.
+  const Floats shifted = x + kRounder, rest = x - (shifted - kRounder);
+  Floats series = rest * 0.00132647423f + 0.00967151798f;
+  for (const float term : {0.0555073376f, 0.24022242f, 0.693146978f, 1.0f})
+    series = series * rest + term;
   using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
-  const Floats power = reinterpret_cast<Floats>((reinterpret_cast<Bits>(shifted) + 127) << 23);
-  return x < -87.0f ? Floats{} : series * power;
+  return series * reinterpret_cast<Floats>(reinterpret_cast<Bits>(shifted) << 23);
+}
+
+// e^x for x up to 88. Results too small for a normal float are 0.
+inline Floats exponential(Floats x) {
+  return x < -87.0f ? Floats{} : power_of_two(x * 1.44269504f);
 }
 
 // target[column * target_stride + row] = row_at(row)[column]

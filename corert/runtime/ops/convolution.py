@@ -7,12 +7,16 @@ import numpy as np
 
 from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
+from corert.runtime.ops.choice import OWN_GEMM_IS_FASTER, choose
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
-from corert.runtime.ops.window import Window
+from corert.runtime.ops.window import Placement, Window
 from corert.runtime.tensor import Tensor, channels_last
 
-# What to look for in the name of a oneDNN implementation, for each family that a user may ask for.
-_FAMILIES = {"direct": ["brgconv", "brdgmm", "jit:", "jit_"], "gemm": ["gemm:"]}
+# Winograd's weights are four times as large, and its transforms cost more than they save on few
+# channels. Its tiles of 4x4 outputs must mostly be filled.
+_WINOGRAD_LEAST_CHANNELS = 16
+_WINOGRAD_FAST_FROM_CHANNELS = 32
+_WINOGRAD_FAST_FROM_SIZE = 7
 
 
 @operator("conv", layer_mixes(lambda x: range(1, x.rank)))
@@ -43,12 +47,19 @@ def conv(
     placement = window.place(x.shape[2:], weights.shape[2:])
     shape, order = (x.shape[0], channels, *placement.outputs), channels_last(x.rank)
     flops = 2 * prod(shape) * prod(weights.shape[1:])
+    own = _own_kernels(x, weights, groups, placement)
+    kernel, prefer = choose(b, own, next((name for name, fast in own.items() if fast), None))
     weights = b.arrange(weights)
-    if groups > 1:
+    if kernel == "gemm":
+        weights = b.reshape(weights, weights.shape[:2])
+        for axis, (size, stride) in enumerate(
+            zip(placement.outputs, placement.strides, strict=True), 2
+        ):
+            x = x.narrowed(axis, 0, size, stride)
+    elif groups > 1:
         weights = b.arrange(b.reshape(weights, (groups, channels // groups, *weights.shape[1:])))
-    prefer = [name for wish in b.preferred() for name in _FAMILIES.get(wish, [wish])]
     layer = Layer(
-        kernel="convolution",
+        kernel=kernel or "convolution",
         operands=(b.arrange(x, order), weights, bias and b.arrange(bias)),
         shape=shape,
         order=order,
@@ -58,3 +69,20 @@ def conv(
         attributes={"flops": flops, "prefer": prefer, **placement.attributes},
     )
     return emit_layer(b, layer, post, extras)
+
+
+def _own_kernels(x: Tensor, weights: Tensor, groups: int, placement: Placement) -> dict[str, bool]:
+    """Those that fit the layer, each with whether it is faster there than oneDNN."""
+    kernel = weights.shape[2:]
+    if groups > 1 or x.known or not weights.known or not weights.size:
+        return {}
+    if set(kernel) == {1} and not any((*placement.before, *placement.after)):
+        return {"gemm": OWN_GEMM_IS_FASTER}
+    if (
+        kernel == (3, 3)
+        and {*placement.strides, *placement.dilations} == {1}
+        and x.shape[1] >= _WINOGRAD_LEAST_CHANNELS
+    ):
+        wide = min(weights.shape[:2]) >= _WINOGRAD_FAST_FROM_CHANNELS
+        return {"winograd": wide and min(placement.outputs) >= _WINOGRAD_FAST_FROM_SIZE}
+    return {}

@@ -8,6 +8,7 @@ import numpy as np
 
 from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
+from corert.runtime.ops.choice import OWN_GEMM_IS_FASTER, choose
 from corert.runtime.ops.elementwise import binary
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
 from corert.runtime.ops.reduction import reduce
@@ -28,15 +29,17 @@ def dense(
     if x.shape[-1] != depth or x.dtype != weights.dtype:
         raise ValueError(f"it takes {weights.dtype}[..., {depth}], not {x.dtype}{list(x.shape)}")
     rows = b.arrange(b.rows(x))
+    own = ["gemm"] if weights.known and not x.known else []
+    kernel, prefer = choose(b, own, "gemm" if own and OWN_GEMM_IS_FASTER else None)
     layer = Layer(
-        kernel="dense",
+        kernel=kernel or "dense",
         operands=(rows, b.arrange(weights, weights.order), bias and b.arrange(bias)),
         shape=(*x.shape[:-1], width),
         order=tuple(range(x.rank)),
         channel_axis=x.rank - 1,
         kernel_shape=(rows.shape[0], width),
         kernel_order=(0, 1),
-        attributes={"flops": 2 * rows.size * width, "prefer": list(b.preferred())},
+        attributes={"flops": 2 * rows.size * width, "prefer": prefer},
     )
     return emit_layer(b, layer, post, extras)
 

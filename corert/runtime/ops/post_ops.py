@@ -16,6 +16,10 @@ PostOp = tuple[str, float, float]
 FIRST_EXTRA = 3
 """A layer's inputs are its data, weights and bias, and then the extras."""
 
+_ONEDNN_KERNELS = ("convolution", "deconvolution", "dense")
+_ONEDNN_LACKS = ("prelu",)
+_OWN_EPILOGUE_LACKS = ("abs", "elu", "mish", "softplus", "tanh")
+
 
 def layer_mixes(axes: Callable[[Tensor], Collection[int]]) -> Mixing:
     def mixes(index: int, arguments: Sequence[Any], attributes: dict[str, Any]) -> Collection[int]:
@@ -51,11 +55,12 @@ def emit_layer(b: Binder, layer: Layer, post: Sequence[PostOp], extras: Sequence
     fused: list[PostOp] = []
     operands: list[Tensor] = []
     output = None
-    while remaining:
+    lacking = _ONEDNN_LACKS if layer.kernel in _ONEDNN_KERNELS else _OWN_EPILOGUE_LACKS
+    while remaining and remaining[0][0] not in lacking:
         name, alpha, beta = remaining[0]
         if name not in ACTIVATIONS:
             extra = waiting[0]
-            if extra.dtype != data.dtype or name == "prelu":
+            if extra.dtype != data.dtype:
                 break
             if extra.shape == layer.shape:
                 dense = b.arrange(extra, layer.order)
