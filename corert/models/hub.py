@@ -51,14 +51,14 @@ def _download(repository: str, revision: str | None, graph: str | None) -> tuple
     from huggingface_hub import errors
     from huggingface_hub.utils import disable_progress_bars
 
-    def download(revision: str | None, names: list[str]) -> Path:
-        with nullcontext() if names and sys.stderr.isatty() else disable_progress_bars():
+    def download(revision: str | None, names: list[str], bar: bool) -> Path:
+        with nullcontext() if bar else disable_progress_bars():
             return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=names))
 
     where = f"hf://{repository}" + (f"@{revision}" if revision else "")
     try:
-        # With no files this resolves the revision, and caches the repository's listing.
-        folder = download(revision, [])
+        # This resolves the revision, and caches the repository's listing.
+        folder = download(revision, ["config.json"], bar=False)
         try:
             tree = hub.get_cached_repo_tree(repository, revision=folder.name)
             names = [file.path for file in tree]
@@ -70,7 +70,7 @@ def _download(repository: str, revision: str | None, graph: str | None) -> tuple
         needed = needed_files(names, graph or choose_graph(names, where))
         if absent := [name for name in needed if not (folder / name).exists()]:
             print(f"Downloading {where}.", file=sys.stderr, flush=True)
-            download(folder.name, absent)
+            download(folder.name, absent, bar=sys.stderr.isatty())
     except errors.HFValidationError as error:
         raise RefusedError(f"{where} is not a valid hub name: {error}") from None
     except Exception as error:

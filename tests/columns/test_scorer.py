@@ -117,7 +117,6 @@ def test_the_fingerprint_holds_what_changes_results_and_nothing_else(model, tmp_
 
 
 def test_a_warm_start_imports_nothing_heavy(model, tmp_path):
-    Scorer(model)(TABLE)
     pq.write_table(TABLE, tmp_path / "in.parquet")
     script = f"""
 import sys, corert, pyarrow.parquet as pq
@@ -125,4 +124,6 @@ table = pq.ParquetFile({str(tmp_path / "in.parquet")!r}).read()
 assert len(corert.Scorer({str(model)!r})(table)) == 3
 print(*{{"onnx", "pandas", "torch", "PIL", "huggingface_hub", "requests"}} & sys.modules.keys())
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+    cold, warm = (subprocess.check_output([sys.executable, "-c", script]).split() for _ in range(2))
+    assert b"onnx" in cold
+    assert warm == []
