@@ -94,7 +94,7 @@ def _run(arguments: Namespace) -> None:
 
 
 def _run_job(spec: JobSpec, as_json: bool) -> None:
-    if (spec.address or "").startswith(("http://", "https://")):
+    if spec.is_ray_job:
         _submit(spec, as_json)
         return
     # The user's own code may well use pandas, and so may a program that calls main().

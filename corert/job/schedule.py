@@ -11,7 +11,6 @@ from corert.errors import CorertError, RefusedError
 from corert.job.schedule_history import Attempt, History, Outcome
 from corert.job.schedule_launch import (
     Ending,
-    is_jobs_address,
     ray_job_name,
     run_here,
     run_on_cluster,
@@ -134,7 +133,7 @@ class ScheduledJob:
             number=turn.number,
             backfill=backfill,
         )
-        if is_jobs_address(spec.address):
+        if spec.is_ray_job:
             attempt.ray_job = ray_job_name()
         for orphan in (one for one in attempts if one.outcome == "running"):
             orphan.outcome, orphan.message = "stopped", "Its scheduler was killed."

@@ -39,10 +39,6 @@ class Ending:
         return cls(1, report, f"The run ended with status {exit_status}. {''.join(lines[-1:])}")
 
 
-def is_jobs_address(address: str | None) -> bool:
-    return address is not None and address.startswith(("http://", "https://"))
-
-
 def run_here(arguments: list[str], say: Callable[[str], None], stop: threading.Event) -> Ending:
     # -P, so that a folder named corert in the working directory cannot hide the package.
     command = [sys.executable, "-P", "-m", "corert", *arguments, "--json"]

@@ -100,6 +100,11 @@ class JobSpec(ReadOptions, ScoringOptions):
                 f"--encoding {self.encoding!r} is not known. Try utf-8, cp1252 or utf-16."
             ) from None
 
+    @property
+    def is_ray_job(self) -> bool:
+        """Whether the address is a cluster's Jobs address, to which the whole run is submitted."""
+        return (self.address or "").startswith(("http://", "https://"))
+
     def allowed_errors(self, rows: int) -> int:
         """The most bad rows that an output of this many rows may hold."""
         from fractions import Fraction
