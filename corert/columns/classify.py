@@ -32,7 +32,9 @@ class ClassifyHead:
         labels = _labels(options, files, metadata)
         width = _width(spec, labels)
         last = "Softmax" if spec.name == probabilities else last_operators(files).get(spec.name)
-        self._kind = options.activation or _stated_activation(files, width, last)
+        margins = "corert.label" in metadata and probabilities is None
+        usual = "none" if margins else _stated_activation(files, width, last)
+        self._kind = options.activation or usual
         # A graph that ends in its own activation has already made the scores.
         self._activation = "none" if last in ("Softmax", "Sigmoid") else self._kind
         self._regression = self._kind == "none" and last not in ("Softmax", "Sigmoid")
@@ -50,7 +52,7 @@ class ClassifyHead:
         self._labels = from_numpy(np.array(labels))
         self._top = min(options.top_k or 0, classes)
         # A tabular model's own verdict stands: it settles ties, and may not be the likeliest.
-        self._verdict = metadata.get("corert.label") if spec.name == probabilities else None
+        self._verdict = metadata.get("corert.label")
         self.outputs = [spec.name, *filter(None, [self._verdict])]
         self.pooling: dict[str, str] = {}
         self.fields = self._fields(labels)

@@ -52,15 +52,16 @@ class NumberReader:
         schema: pa.Schema,
     ) -> None:
         assigned = assign_columns(options.column, inputs, schema, feature_names(files, metadata))
-        missing = options.missing or ("nan" if metadata.get("corert.accepts_missing") else "error")
+        handled = json.loads(metadata.get("corert.accepts_missing", "{}"))
         own = json.loads(metadata.get("corert.categories", "{}"))
         beside = _categories_beside(files)
         beside = dict(zip(as_in_schema(list(beside), schema), beside.values(), strict=True))
         self._inputs = []
         for spec in inputs:
             in_model = Categories.of(own[spec.name], unseen=-1) if spec.name in own else None
+            missing = _value_for_null(options.missing, spec, handled, in_model)
             features = [
-                Feature(name, spec.dtype, missing == "nan", in_model or beside.get(name))
+                Feature(name, spec.dtype, missing, in_model or beside.get(name))
                 for name in assigned[spec.name]
             ]
             self._inputs.append(_describe_input(spec, features, schema))
@@ -68,7 +69,7 @@ class NumberReader:
         self.mask = next((spec.name for spec in inputs if ROLES.get(spec.name) == "mask"), None)
         self._most_rows = None if options.state else _ROWS_PER_BATCH
         self.padded = self.mask is not None
-        self.settings: dict[str, Any] = {"features": assigned, "missing": missing}
+        self.settings: dict[str, Any] = {"features": assigned, "missing": options.missing}
         if used := {name: beside[name] for name in self.columns if name in beside}:
             self.settings["categories"] = {
                 name: dict(zip(found.values, found.codes, strict=True))
@@ -102,6 +103,17 @@ class NumberReader:
                 for name, item in read.items()
             }
             yield Batch(rows[chosen], feeds)
+
+
+def _value_for_null(
+    choice: str | None, spec: TensorSpec, handled: Mapping[str, int | None], own: Categories | None
+) -> float | None:
+    """`handled` has the inputs whose nulls the model deals with, each with its category for them."""
+    if choice == "error" or (choice is None and spec.name not in handled):
+        return None
+    if own is not None:
+        return handled.get(spec.name, own.unseen)
+    return math.nan if spec.dtype.kind == "f" else None
 
 
 def _describe_input(spec: TensorSpec, features: list[Feature], schema: pa.Schema) -> _Input:

@@ -34,7 +34,8 @@ class Categories:
 class Feature:
     column: str
     dtype: np.dtype
-    accepts_missing: bool
+    missing: float | None
+    """What the model is fed for a null. None makes it the row's error."""
     categories: Categories | None = None
 
     def takes_as_it_is(self, array: pa.Array) -> bool:
@@ -72,10 +73,8 @@ class Feature:
     def _fill(
         self, values: np.ndarray, missing: np.ndarray, rows: np.ndarray, findings: Findings
     ) -> np.ndarray:
-        if self.accepts_missing and self.categories and self.categories.unseen is not None:
-            return np.where(missing, self.categories.unseen, values)
-        if self.accepts_missing and self.dtype.kind == "f":
-            return np.where(missing, np.nan, values)
+        if self.missing is not None:
+            return np.where(missing, self.missing, values)
         advice = " --missing nan feeds it to the model as NaN." if self.dtype.kind == "f" else ""
         findings.fail(rows[missing], f"Column {self.column!r} has a null.{advice}")
         return np.where(missing, 0, values)
@@ -97,7 +96,7 @@ class Feature:
         values = codes[np.where(unknown, -1, to_numpy(found))]
         if categories.unseen is not None:
             return values, missing
-        if not self.accepts_missing or self.dtype.kind != "f":
+        if self.missing is None:
             findings.fail(rows[unseen], f"Column {self.column!r} holds an unseen category.")
         return values, missing | unseen
 

@@ -22,7 +22,7 @@ def is_glob(pattern: str, schema: pa.Schema) -> bool:
 
 def expand(pattern: str, schema: pa.Schema, option: str) -> list[str]:
     """The column of this name, else a glob's matches in the file's order, else the one column
-    whose name differs only in letter case or outer spaces."""
+    with loosely the same name."""
     if schema.get_field_index(pattern) >= 0:
         return [pattern]
     if pattern in schema.names:
@@ -41,11 +41,11 @@ def expand(pattern: str, schema: pa.Schema, option: str) -> list[str]:
 
 
 def as_in_schema(names: Sequence[str], schema: pa.Schema) -> list[str]:
-    """Each name as the input spells it, where the two differ only in case or outer spaces."""
+    """Each name as the input spells it, where one column has loosely the same name."""
     spellings: dict[str, list[str]] = {}
     for name in schema.names:
-        spellings.setdefault(name.casefold().strip(), []).append(name)
-    found = [spellings.get(name.casefold().strip(), []) for name in names]
+        spellings.setdefault(_loosely(name), []).append(name)
+    found = [spellings.get(_loosely(name), []) for name in names]
     return [same[0] if len(same) == 1 else name for name, same in zip(names, found, strict=True)]
 
 
@@ -106,6 +106,11 @@ def require_type(
             f"Column {name!r} holds {kind}, but the model takes {expected}. "
             "Choose another with --column."
         )
+
+
+def _loosely(name: str) -> str:
+    """Headers vary in case and outer spaces, and exporters turn punctuation into underscores."""
+    return re.sub(r"[^\w*?]", "_", name.casefold().strip())
 
 
 def _natural_key(name: str) -> list[str | int]:

@@ -134,6 +134,11 @@ def test_several_inputs_by_name_or_as_assigned(tmp_path):
         tmp_path, "g (float[n,2] p, float[n,1] q) => (float[n,2] y) { y = Sub(p, q) }"
     )
     assert fed(model, {"q": [1], "p": [[5, 7]]})[0] == [[4, 6]]
+    spaced = tiny.save(
+        tmp_path / "m",
+        "g (float[n] unit_price, float[n] q) => (float[n] y) { y = Sub(unit_price, q) }",
+    )
+    assert fed(spaced, {"Q": [1], "Unit price": [5]})[0] == [4]
     columns = {"a": [1], "b": [5], "c": [7]}
     assert fed(model, columns, column=["p=c", "p=b", "q=a"])[0] == [[6, 4]]
     with pytest.raises(RefusedError, match="INPUT=COLUMN"):
