@@ -87,6 +87,8 @@ def _detect_grammar(text: bytes, given: str | None, usual: str) -> Grammar:
                 break
     else:
         grammar = Grammar(given or usual)
+    if grammar.delimiter == "\t" and grammar.has_stray_quotes(text[: text.rfind(b"\n") + 1]):
+        return Grammar("\t", quoted=False)
     # Typed by hand: "id, text, label".
     padded = replace(grammar, padded=True)
     first_line = text.lstrip().splitlines()[0].split(grammar.delimiter.encode())

@@ -40,6 +40,22 @@ class Grammar:
     """Whether a quote within quotes is written \\" and not ""."""
     padded: bool = False
     """Whether spaces follow each separator."""
+    quoted: bool = True
+    """Whether quotes mean anything."""
+
+    def has_stray_quotes(self, text: bytes) -> bool:
+        """Whether these lines have a quote that no writer of quoted fields would leave."""
+        patterns = _patterns(self)
+        text = text[: self.whole(text)]
+        if _end(patterns.records, text, 0) < len(text):
+            return True
+        lines = (record.decode(errors="replace") for record in patterns.record.findall(text))
+        pairs = (
+            patterns.field.findall(line.rstrip("\r\n") + self.delimiter)
+            for line in lines
+            if '"' in line
+        )
+        return any('"' in plain for fields in pairs for _, plain in fields)
 
     def whole(self, text: bytes) -> int:
         """How much of these lines is whole records, when more may follow."""
@@ -71,7 +87,7 @@ class Grammar:
             except UnicodeDecodeError:
                 line, problem = raw.decode(errors="replace"), NOT_UTF8
             line = line.removesuffix("\n").removesuffix("\r")
-            if match and ('"' in line or self.padded):
+            if match and self.quoted and ('"' in line or self.padded):
                 fields = self._fields(line)
             else:
                 fields = line.split(self.delimiter)
@@ -102,6 +118,8 @@ def _patterns(grammar: Grammar) -> _Patterns:
     padding = " *+" if grammar.padded else ""
     plain = rf'(?!")[^{separator}\r\n]*+'
     field = rf'{padding}(?:"{inside}" *+|{plain})' if padding else rf'(?:"{inside}"|{plain})'
+    if not grammar.quoted:
+        field, inside = rf"[^{separator}\r\n]*+", "(?!)"
     record = rf"(?>{field}(?:{separator}{field})*(?:\r\n|\r|\n|\Z))"
     return _Patterns(
         re.compile(record.encode(), re.DOTALL),

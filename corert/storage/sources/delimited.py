@@ -73,7 +73,11 @@ def _parse(dialect: Dialect, text: bytes, columns: list[str]) -> pa.Table:
         pyarrow.csv.ReadOptions(
             use_threads=False, block_size=len(text) + 1, column_names=dialect.names
         ),
-        pyarrow.csv.ParseOptions(delimiter=dialect.grammar.delimiter, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.grammar.delimiter,
+            quote_char=dialect.grammar.quoted and '"',
+            newlines_in_values=True,
+        ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(columns, pa.string()), include_columns=columns
         ),

@@ -88,8 +88,12 @@ def test_an_open_quote_swallows_no_other_row(path, monkeypatch, later):
 
 
 def test_quotes_that_are_text(tmp_path):
-    rows, errors = read_text(tmp_path / "a.tsv", 'id\ttext\n1\t"Hi," she said\n2\t5" disk\n')
-    assert ([row["text"] for row in rows], errors) == (['"Hi," she said', '5" disk'], [None] * 2)
+    texts = ['"Hi," she said', '5" disk', '"opens', "between", 'closes"', '"whole"']
+    content = "id\ttext\n" + "".join(f"{i}\t{text}\n" for i, text in enumerate(texts))
+    rows, errors = read_text(tmp_path / "a.tsv", content)
+    assert ([row["text"] for row in rows], any(errors)) == (texts, False)
+    rows, _ = read_text(tmp_path / "a.tsv", 'id\ttext\n1\t"if x:\n\treturn ""a"""\n2\tb\n')
+    assert [row["text"] for row in rows] == ['if x:\n\treturn "a"', "b"]
 
 
 def test_one_column_keeps_its_commas(path):
