@@ -28,35 +28,51 @@ auto ordered(Value value) {
 }
 
 // How many of `count` sorted cuts lie below each key. The searches advance together.
-template <int kKeys, class Key>
-std::array<int32_t, kKeys> count_below(const std::array<Key, kKeys>& keys, const Key* cuts,
-                                       int32_t count) {
+template <size_t kKeys, class Key>
+std::array<int32_t, kKeys> search(const std::array<Key, kKeys>& keys, const Key* cuts,
+                                  int32_t count) {
   std::array<int32_t, kKeys> below{};
   for (; count > 0; count /= 2) {
     const int32_t half = (count + 1) / 2;
-    for (int index = 0; index < kKeys; ++index)
+    for (size_t index = 0; index < kKeys; ++index)
       below[index] += half & -(cuts[below[index] + half - 1] < keys[index]);
   }
   return below;
 }
 
-// Ranks `rows` values, and repeats the last one up to a multiple of eight.
+// The same, by comparing whole vectors of keys with every cut.
+template <size_t kKeys>
+std::array<int32_t, kKeys> tally(const std::array<int32_t, kKeys>& keys, const int32_t* cuts,
+                                 int32_t count) {
+  Integers below[kKeys / kLanes] = {};
+#pragma GCC unroll 2
+  for (int32_t cut = 0; cut < count; ++cut)
+    for (size_t index = 0; index < kKeys / kLanes; ++index)
+      below[index] -= load<Integers>(&keys[index * kLanes]) > cuts[cut];
+  return load<std::array<int32_t, kKeys>>(below);
+}
+
+// Ranks `rows` values, and fills up the last group of four vectors with anything.
 template <class Value, class Rank>
 void rank_column(const Value* values, int64_t stride, int64_t rows, const void* all_cuts,
                  const Column& column, Rank* ranks) {
   using Key = decltype(ordered(Value{}));
+  constexpr int64_t kGroup = 4 * kLanes;
   const Key* cuts = static_cast<const Key*>(all_cuts) + column.first_cut;
-  for (int64_t row = 0; row < rows; row += 8) {
-    std::array<Key, 8> keys;
-    std::array<int32_t, 8> present;
-    for (int index = 0; index < 8; ++index) {
-      const Value value = values[std::min(row + index, rows - 1) * stride];
-      keys[index] = ordered(value);
-      present[index] = -(value == value);
-    }
-    const auto below = count_below<8>(keys, cuts, column.cuts);
-    for (int index = 0; index < 8; ++index)
-      ranks[row + index] = (below[index] + 1) & present[index];
+  std::array<Value, kGroup> group{};
+  for (int64_t row = 0; row < rows; row += kGroup) {
+    const int64_t end = std::min(kGroup, rows - row);
+#pragma GCC unroll 8
+    for (int64_t index = 0; index < end; ++index) group[index] = values[(row + index) * stride];
+    std::array<Key, kGroup> keys;
+    std::transform(group.begin(), group.end(), keys.begin(), ordered<Value>);
+    const auto below = [&] {
+      if constexpr (sizeof(Key) == 4)
+        if (column.cuts <= 64 * kLanes) return tally(keys, cuts, column.cuts);
+      return search(keys, cuts, column.cuts);
+    }();
+    for (int64_t index = 0; index < kGroup; ++index)
+      ranks[row + index] = (below[index] + 1) & -(group[index] == group[index]);
   }
 }
 
@@ -216,7 +232,7 @@ Step look_up(const Operands& operands, const Attributes& attributes) {
         const Value value = call.at<Value>(0)[index];
         const bool missing = value != value;
         const int64_t place =
-            missing ? std::max<int64_t>(known - 1, 0) : count_below<1>({value}, keys, known)[0];
+            missing ? std::max<int64_t>(known - 1, 0) : search<1>({value}, keys, known)[0];
         const bool found =
             place < known && (missing ? keys[place] != keys[place] : keys[place] == value);
         if (strict && !found)

@@ -44,7 +44,7 @@ def probes(model, missing):
         lists = {a.name: np.array(a.ints or a.floats) for a in node.attribute}
         if "nodes_values" in lists:
             splits = np.unique([lists["nodes_featureids"], lists["nodes_values"]], axis=1)
-            # LightGBM's predict rounds its own threshold of -1e-35 to zero, and its export does not.
+            # LightGBM's predict takes its own threshold of -1e-35 for zero. Its export does not.
             columns, values = splits[
                 :, (np.abs(splits[1]) < 1e30) & (splits[1] != np.float32(-1e-35))
             ]

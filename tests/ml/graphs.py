@@ -3,7 +3,7 @@ from onnx import helper, numpy_helper
 
 
 def one_node(folder, op_type, x, output_type, opset, **attributes):
-    """The path of a model from `x`, with any number of rows, to `y`, and to `z` for a classifier."""
+    """The path of a model from any number of rows of `x` to `y`, and to a classifier's `z`."""
 
     def value(name, dtype, shape=None):
         code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

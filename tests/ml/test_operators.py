@@ -25,6 +25,7 @@ ONE_SCORE = TREES | {
     "classlabels_strings": ["a", "b"],
 }
 
+# fmt: off
 CASES = [
     ("Scaler", X, F, 1, {"offset": [0.1, 0.2, 0.3], "scale": [0.7, 3.0, -1.1]}),
     ("Scaler", X.astype(D) / 3, F, 1, {"offset": [0.1], "scale": [0.7]}),
@@ -32,28 +33,42 @@ CASES = [
     ("Binarizer", X, F, 1, {"threshold": 0.3}),
     ("Imputer", HOLES, F, 1, {"imputed_value_floats": [1.0, 2, 3], "replaced_value_float": np.nan}),
     ("Imputer", X, F, 1, {"imputed_value_floats": [9.0], "replaced_value_float": 0.3}),
-    ("Imputer", X.astype(WHOLE), WHOLE, 1, {"imputed_value_int64s": [5], "replaced_value_int64": 7}),
+    ("Imputer", X.astype(WHOLE), WHOLE, 1, {"imputed_value_int64s": [5],
+     "replaced_value_int64": 7}),
     *[("Normalizer", X, F, 1, {"norm": norm}) for norm in ("MAX", "L1", "L2")],
     ("FeatureVectorizer", X.astype(WHOLE), F, 1, {"inputdimensions": [3]}),
     ("OneHotEncoder", X, F, 1, {"cats_int64s": [7, -2, 0]}),
     ("OneHotEncoder", WORDS, F, 1, {"cats_strings": ["é", "a", "b"]}),
-    ("CategoryMapper", WORDS, WHOLE, 1, {"cats_strings": ["b", "a"], "cats_int64s": [4, 2], "default_int64": 9}),
-    ("CategoryMapper", X.astype(WHOLE), TEXT, 1, {"cats_strings": ["b", "a"], "cats_int64s": [7, 0], "default_string": "?"}),
+    ("CategoryMapper", WORDS, WHOLE, 1, {"cats_strings": ["b", "a"], "cats_int64s": [4, 2],
+     "default_int64": 9}),
+    ("CategoryMapper", X.astype(WHOLE), TEXT, 1, {"cats_strings": ["b", "a"],
+     "cats_int64s": [7, 0], "default_string": "?"}),
     ("LabelEncoder", WORDS, WHOLE, 1, {"classes_strings": ["b", "a"]}),
-    ("LabelEncoder", WORDS, F, 2, {"keys_strings": ["b", ""], "values_floats": [0.5, 2], "default_float": np.nan}),
+    ("LabelEncoder", WORDS, F, 2, {"keys_strings": ["b", ""], "values_floats": [0.5, 2],
+     "default_float": np.nan}),
     ("LabelEncoder", WORDS, TEXT, 2, {"keys_strings": ["b", "a"], "values_strings": ["a", "c"]}),
-    ("LabelEncoder", HOLES, WHOLE, 4, {"keys_floats": [np.nan, 0.3, -0.0], "values_int64s": [1, 2, 3]}),
-    ("LabelEncoder", WORDS, np.int16, 4, {"keys_tensor": WORDS[0], "values_tensor": np.array([3, 4], np.int16), "default_tensor": np.array([8], np.int16)}),
-    *[("LinearRegressor", X, F, 1, LINEAR | {"targets": 2, "post_transform": how}) for how in ("NONE", "LOGISTIC", "SOFTMAX")],
+    ("LabelEncoder", HOLES, WHOLE, 4, {"keys_floats": [np.nan, 0.3, -0.0],
+     "values_int64s": [1, 2, 3]}),
+    ("LabelEncoder", WORDS, np.int16, 4, {"keys_tensor": WORDS[0],
+     "values_tensor": np.array([3, 4], np.int16), "default_tensor": np.array([8], np.int16)}),
+    *[("LinearRegressor", X, F, 1, LINEAR | {"targets": 2, "post_transform": how})
+     for how in ("NONE", "LOGISTIC", "SOFTMAX")],
     ("LinearRegressor", X, F, 1, {"coefficients": [1.0, 2, 3], "post_transform": "LOGISTIC"}),
-    ("LinearClassifier", X, TEXT, 1, LINEAR | {"classlabels_strings": ["b", "a"], "post_transform": "SOFTMAX"}),
-    ("TreeEnsembleRegressor", -X, F, 3, STUMP | {"post_transform": "LOGISTIC", "base_values": [-8.0, -3.0]}),
-    ("TreeEnsembleRegressor", X, F, 3, STUMP | {"n_targets": 1, "target_ids": [0] * 4, "target_nodeids": [3, 1, 1, 0], "target_weights": [1.0, 0, 0, 0.5], "base_values": [-1.0], "post_transform": "LOGISTIC"}),
-    ("TreeEnsembleClassifier", -X, WHOLE, 3, TREES | {"classlabels_int64s": [4, 2, 9], "post_transform": "SOFTMAX"}),
+    ("LinearClassifier", X, TEXT, 1, LINEAR | {"classlabels_strings": ["b", "a"],
+     "post_transform": "SOFTMAX"}),
+    ("TreeEnsembleRegressor", -X, F, 3, STUMP | {"post_transform": "LOGISTIC",
+     "base_values": [-8.0, -3.0]}),
+    ("TreeEnsembleRegressor", X, F, 3, STUMP | {"n_targets": 1, "target_ids": [0] * 4,
+     "target_nodeids": [3, 1, 1, 0], "target_weights": [1.0, 0, 0, 0.5], "base_values": [-1.0],
+     "post_transform": "LOGISTIC"}),
+    ("TreeEnsembleClassifier", -X, WHOLE, 3, TREES | {"classlabels_int64s": [4, 2, 9],
+     "post_transform": "SOFTMAX"}),
     ("TreeEnsembleClassifier", -X, TEXT, 3, ONE_SCORE | {"class_weights": [0.5, 0.75]}),
     ("TreeEnsembleClassifier", -X, TEXT, 3, ONE_SCORE | {"class_weights": [-0.5, 0.25]}),
-    ("TreeEnsembleClassifier", -X, TEXT, 3, ONE_SCORE | {"class_weights": [-0.5, 0.25], "post_transform": "LOGISTIC"}),
-]  # fmt: skip
+    ("TreeEnsembleClassifier", -X, TEXT, 3, ONE_SCORE | {"class_weights": [-0.5, 0.25],
+     "post_transform": "LOGISTIC"}),
+]
+# fmt: on
 
 
 @pytest.mark.parametrize(("op_type", "x", "output_type", "opset", "attributes"), CASES)

@@ -81,7 +81,7 @@ def test_a_csv_file_is_classified_as_the_pipeline_does(tmp_path, encoder):
     np.testing.assert_allclose(
         scored["probability_leaves"], pipeline.predict_proba(frame)[:, 0], atol=1e-5
     )
-    assert report.unseen_categories == 5
+    assert report.counts["unseen_categories"] == 5
 
 
 def test_a_null_is_imputed_where_the_model_does_that_and_is_an_error_elsewhere(tmp_path):

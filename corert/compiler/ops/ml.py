@@ -1,4 +1,4 @@
-"""The ai.onnx.ml ops for preprocessing and linear models. `ml_view` has made their strings codes."""
+"""ai.onnx.ml's preprocessing and linear models. By now `ml_view` has made their strings codes."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +25,7 @@ def _float_rows(t: Translator, x: Value) -> Value:
 def _look_up(
     t: Translator, x: Value, keys: np.ndarray, values: np.ndarray, strict: bool = False
 ) -> Value:
-    """`values` has one for each key, and then one for anything else. Of equal keys the last counts."""
+    """`values` has one for each key, then one for anything else. Of equal keys the last counts."""
     if len(values) != len(keys) + 1:
         raise ValueError(f"it has {len(keys)} keys and {len(values) - 1} values")
     known, backwards = np.unique(keys[::-1], return_index=True)

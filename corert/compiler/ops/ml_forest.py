@@ -1,8 +1,8 @@
 """Turns decision trees into the tables of the `forest` kernel.
 
-The kernel first gives each feature value a rank: 0 for NaN, else 1 plus the number of that feature's
-cuts below it. Ranks wrap around, so every kind of test, with either side for missing values, is
-an arc of them: `rank - low <= width`, unsigned.
+The kernel first gives each feature value a rank: 0 for NaN, else 1 plus the number of that
+feature's cuts below it. Ranks wrap around, so every kind of test, with either side for missing
+values, is an arc of them: `rank - low <= width`, unsigned.
 
 Large trees are descended, test by test. Small ones are swept: each row heads for the leaf that it
 would reach if all tests from here on failed, and each test in turn, parents first, redirects those

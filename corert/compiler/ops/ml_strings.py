@@ -1,17 +1,32 @@
-"""Replaces a tabular model's strings by int64 codes. It may move and compare them, but not read them."""
+"""Replaces a tabular model's strings by int64 codes, which it may only move and compare."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
-import numpy as np
 import onnx
-from onnx import AttributeProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from corert.errors import ModelError
 
 _MOVERS = frozenset(
-    ["ArrayFeatureExtractor", "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"]
+    {
+        "ArrayFeatureExtractor",
+        "Cast",
+        "Concat",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "Identity",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+        "Where",
+    }
 )
 _READERS = frozenset({"Equal", "LabelEncoder", "OneHotEncoder", "Shape"})
 _INTEGER_NAMES = {
@@ -98,26 +113,13 @@ class Strings:
     def _encode_attributes(self, node: onnx.NodeProto) -> list[int]:
         """Gives the codes that the node looks for."""
         compared: list[int] = []
-        if any(
-            a.name == "values_strings"
-            or (a.name, a.t.data_type) == ("values_tensor", TensorProto.STRING)
-            for a in node.attribute
-        ):
-            if not any(a.name in ("default_string", "default_tensor") for a in node.attribute):
-                node.attribute.append(helper.make_attribute("default_string", "_Unused"))
-            unused = "default_int64"
-        else:
-            unused = "default_string"
+        _settle_default(node)
         for attribute in list(node.attribute):
             name = attribute.name
-            if name == unused or (
-                name in _INTEGER_NAMES
-                and attribute.type == AttributeProto.STRINGS
-                and not attribute.strings
-            ):
+            if name in _INTEGER_NAMES and not (attribute.strings or attribute.HasField("s")):
                 node.attribute.remove(attribute)
                 continue
-            if self._encode_tensor(attribute.t) if attribute.HasField("t") else False:
+            if self._encode_tensor(attribute.t):
                 codes = list(attribute.t.int64_data)
             elif name in _INTEGER_NAMES:
                 codes = self.encode(attribute.strings or [attribute.s])
@@ -147,14 +149,28 @@ class Strings:
         output = node.output[0]
         if node.op_type == "Concat" and axis in (1, -1) and all(parts):
             self._columns[output] = [column for part in parts for column in part or ()]
-        elif node.op_type in ("Gather", "ArrayFeatureExtractor") and axis in (1, -1) and parts[0]:
-            if indices := self._constants.get(node.input[1]):
+        elif node.op_type == "Where" and parts[2] and not self.origins[node.input[1]]:
+            self._columns[output] = parts[2]
+        elif node.op_type in ("Gather", "ArrayFeatureExtractor") and axis in (1, -1):
+            indices = self._constants.get(node.input[1])
+            if indices and parts[0]:
                 picked = [parts[0][index] for index in numpy_helper.to_array(indices).ravel()]
                 self.origins[output] = frozenset(chain.from_iterable(picked))
                 if len(indices.dims) == 1 or node.op_type != "Gather":
                     self._columns[output] = picked
-        elif node.op_type == "Where" and parts[2] and self.origins[node.input[1]] == frozenset():
-            self._columns[output] = parts[2] if len(parts[2]) == 1 else []
+
+
+def _settle_default(node: onnx.NodeProto) -> None:
+    """A mapper may state defaults of several types. Leave only that of its values."""
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    gives_strings = "values_strings" in attributes or (
+        "values_tensor" in attributes
+        and attributes["values_tensor"].t.data_type == TensorProto.STRING
+    )
+    if unused := attributes.get("default_int64" if gives_strings else "default_string"):
+        node.attribute.remove(unused)
+    if gives_strings and not attributes.keys() & {"default_string", "default_tensor"}:
+        node.attribute.append(helper.make_attribute("default_string", "_Unused"))
 
 
 def _as_label_encoder(node: onnx.NodeProto, from_strings: bool) -> None:
@@ -162,7 +178,7 @@ def _as_label_encoder(node: onnx.NodeProto, from_strings: bool) -> None:
     attributes = {attribute.name: attribute for attribute in node.attribute}
     if "classes_strings" in attributes:
         count = len(attributes["classes_strings"].strings)
-        node.attribute.append(helper.make_attribute("cats_int64s", np.arange(count).tolist()))
+        node.attribute.append(helper.make_attribute("cats_int64s", range(count)))
     elif node.op_type != "CategoryMapper":
         return
     node.op_type = "LabelEncoder"
@@ -177,5 +193,6 @@ def _as_label_encoder(node: onnx.NodeProto, from_strings: bool) -> None:
 def _cannot(node: onnx.NodeProto) -> ModelError:
     return ModelError(
         f"corert cannot run the op {node.op_type} (node {node.name or node.output[0]}) on strings: "
-        "a tabular model may use them as categories and labels only. Export the model without that step."
+        "a tabular model may use them as categories and labels only. "
+        "Export the model without that step."
     )

@@ -181,7 +181,8 @@ def tree_ensemble(
     roots = lists.take("tree_roots")
     if min(ids.min(initial=0) for ids in (yes, no, roots)) < 0:
         raise ValueError("a node id is negative")
-    tests = Tests(*fields, np.where(yes_is_leaf, ~yes, yes), np.where(no_is_leaf, ~no, no))
+    sides = [np.where(yes_is_leaf, ~yes, yes), np.where(no_is_leaf, ~no, no)]
+    tests = Tests(*fields, *sides)
     # Each set ends in a NaN, which the last may leave out.
     members = lists.take("membership_values", np.float64)
     sets = [part[~np.isnan(part)] for part in np.split(members, np.flatnonzero(np.isnan(members)))]

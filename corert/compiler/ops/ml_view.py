@@ -1,4 +1,4 @@
-"""A tabular model as corert runs it: tensors of numbers in and out, and metadata that explains them.
+"""A tabular model as corert runs it: numbers in and out, and metadata that explains them.
 
 corert.categories       {input: [strings]}. The input is an index into its list, or -1.
 corert.labels           The class labels.
@@ -170,7 +170,7 @@ class _View:
 
     def _index_output(self, value: onnx.ValueInfoProto, classes: list[int]) -> None:
         inner = self._rename(value.name, ["input", "output"])
-        places = {"keys_int64s": classes, "values_int64s": range(len(classes))}
+        places: dict[str, Any] = {"keys_int64s": classes, "values_int64s": range(len(classes))}
         self.graph.node.append(
             helper.make_node("LabelEncoder", [inner], [value.name], domain=DOMAIN, **places)
         )
