@@ -115,7 +115,8 @@ def element_type(code: int, owner: str) -> np.dtype:
         raise ModelError(f"{owner} has no valid element type.") from None
     if dtype.char not in "?bBhHiIlLqQefdO" and dtype.name != "bfloat16":
         raise ModelError(
-            f"{owner} has the element type {dtype}, which corert does not run. Export the model with float32."
+            f"{owner} has the element type {dtype}, which corert does not run. "
+            "Export the model with float32."
         )
     return dtype
 

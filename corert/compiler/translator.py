@@ -7,18 +7,24 @@ from typing import Any, TypeVar
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, TensorProto, helper
 
 from corert.compiler.builder import Builder, Value
-from corert.compiler.source import Source, element_type
+from corert.compiler.fallback import translate_otherwise
+from corert.compiler.probe import Facts, batch_axes, find_facts
+from corert.compiler.schemas import find_schema, node_fault, opset_fault
+from corert.compiler.source import Source, element_type, tensor_spec
 from corert.errors import ModelError
+from corert.runtime.binder import NodeError
 from corert.runtime.custom import CUSTOM_OPS
-from corert.runtime.program import compute_type
+from corert.runtime.program import TensorSpec, compute_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-OLDEST_OPSET = 7
+HALF_TYPES: dict[int, str] = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
 DEEPEST_NESTING = 32
+MOST_NODES = 250_000
+"""With functions inlined. A few that call each other twice would otherwise never end."""
 TRANSLATIONS: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
@@ -48,11 +54,31 @@ class Translator(Builder):
         """The node being translated."""
         self.scope: MutableMapping[str, Value] = {}
         self._functions = {(f.domain, f.name, f.overload): f for f in source.proto.functions}
+        self.halves: dict[Value, int] = {}
+        """The ONNX type of each half-precision value. All are held as float32."""
         self._depth = 0
+        self._translated = 0
+        self._inputs: dict[Value, TensorSpec] = {}
 
     @property
     def opset(self) -> int:
         return self.opsets.get(_domain(self.node.domain), 1)
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema | None:
+        return find_schema(_domain(self.node.domain), self.node.op_type, self.opset)
+
+    def malformed(self, fault: object) -> ModelError:
+        return ModelError(f"The model's node {self.origins[0]} is malformed: {fault}.")
+
+    def facts(self, values: Sequence[Value | None]) -> Facts:
+        """What binding the graph so far shows about some values. It may show nothing."""
+        graph = self.graph(list(self._inputs), [name for name in values if name])
+        specs = list(self._inputs.values())
+        try:
+            return find_facts(graph, specs, batch_axes(specs))
+        except NodeError:
+            return Facts(graph, None)
 
     def dtype(self, code: int) -> np.dtype:
         """The type that values of an ONNX element type are computed in."""
@@ -67,10 +93,22 @@ class Translator(Builder):
 
     def inline_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Value]) -> list[Value]:
         """Translate a graph's nodes here. They can see the values of the graphs around them."""
+        if not self._depth:
+            self._inputs = {
+                inputs[each.name]: tensor_spec(each) for each in graph.input if each.name in inputs
+            }
+        if graph.sparse_initializer:
+            raise ModelError("The model has sparse weights. Export it with dense ones.")
         constants = {
             tensor.name: self.constant(self.source.array(tensor)) for tensor in graph.initializer
         }
         scope = ChainMap(constants | dict(inputs), self.scope)
+        types = {each.name: each.data_type for each in graph.initializer} | {
+            each.name: each.type.tensor_type.elem_type
+            for each in graph.input
+            if each.name in inputs
+        }
+        self.halves |= {scope[name]: code for name, code in types.items() if code in HALF_TYPES}
         return self._inline(graph.node, scope, [value.name for value in graph.output], self.opsets)
 
     def inline_function(
@@ -110,7 +148,10 @@ class Translator(Builder):
             for node in _in_order(list(nodes)):
                 self.node = node
                 self.origins = (f"{node.op_type}:{node.name or ','.join(node.output)}", *outer[3])
-                scope.update(zip(node.output, self._translate(node), strict=False))
+                inputs = [self._find(name) for name in node.input]
+                results = self._translate(node, inputs)
+                scope.update(zip(node.output, results, strict=False))
+                self._pass_on_halves(inputs, results)
             return [self._find(name) or "" for name in outputs]
         finally:
             self._depth -= 1
@@ -123,11 +164,23 @@ class Translator(Builder):
             )
         return self.scope[name] or None if name else None
 
-    def _translate(self, node: onnx.NodeProto) -> Sequence[Value]:
-        from corert.compiler.fallback import translate_otherwise
+    def _pass_on_halves(self, inputs: Sequence[Value | None], results: Sequence[Value]) -> None:
+        """An output is half-precision if its schema ties its type to inputs that are."""
+        if not self.halves or not (schema := self.schema):
+            return
+        given = list(zip(schema.inputs, inputs, strict=False))
+        for output, result in zip(schema.outputs, results, strict=False):
+            tied = {
+                self.halves.get(x) for each, x in given if x and each.type_str == output.type_str
+            }
+            if len(tied) == 1 and (code := tied.pop()):
+                self.halves[result] = code
 
+    def _translate(self, node: onnx.NodeProto, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        self._translated += 1
+        if self._translated > MOST_NODES:
+            raise ModelError(f"The model has more than {MOST_NODES:,} nodes.")
         key = _domain(node.domain), node.op_type
-        inputs = [self._find(name) for name in node.input]
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self.inline_function(function, inputs)
         attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
@@ -136,15 +189,12 @@ class Translator(Builder):
             return self.add_many(
                 "custom", len(node.output), *inputs, key=key, rowwise=rowwise, attributes=attributes
             )
-        if (
-            not key[0]
-            and self.opset < OLDEST_OPSET
-            and not _unchanged_until_supported(node.op_type, self.opset)
-        ):
-            raise ModelError(
-                f"The model uses opset {self.opset}. Export it with opset {OLDEST_OPSET} or later."
-            )
-        if key not in TRANSLATIONS:
+        if not key[0]:
+            if fault := opset_fault(node.op_type, self.opset):
+                raise ModelError(fault)
+            if fault := self.schema and node_fault(node, self.schema):
+                raise self.malformed(fault)
+        if key not in TRANSLATIONS or not (key[0] or self.schema):
             return translate_otherwise(self, inputs, None)
         try:
             inspect.signature(TRANSLATIONS[key]).bind(self, *inputs, **attributes)
@@ -154,10 +204,10 @@ class Translator(Builder):
             results = TRANSLATIONS[key](self, *inputs, **attributes)
         except UnsupportedError as error:
             return translate_otherwise(self, inputs, str(error))
-        except (ValueError, TypeError, IndexError, KeyError, AttributeError) as error:
-            raise ModelError(
-                f"The model's node {self.origins[0]} is malformed: {error}."
-            ) from error
+        except KeyError as error:
+            raise self.malformed(f"{error} is not among its choices") from error
+        except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError) as error:
+            raise self.malformed(error) from error
         results = [results] if isinstance(results, str) else results
         if any(node.output[len(results) :]):
             return translate_otherwise(self, inputs, "it has more outputs than corert computes")
@@ -167,9 +217,7 @@ class Translator(Builder):
         try:
             value = helper.get_attribute_value(attribute)
         except ValueError as error:
-            raise ModelError(
-                f"The model's node {self.origins[0]} has a malformed attribute."
-            ) from error
+            raise self.malformed(f"its attribute {attribute.name!r} has no value") from error
 
         def plain(item: Any) -> Any:
             if isinstance(item, bytes):
@@ -185,13 +233,6 @@ def _domain(name: str) -> str:
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
-
-
-def _unchanged_until_supported(op_type: str, opset: int) -> bool:
-    return (
-        onnx.defs.has(op_type, OLDEST_OPSET)
-        and onnx.defs.get_schema(op_type, OLDEST_OPSET).since_version <= opset
-    )
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:

@@ -28,7 +28,14 @@ Step softmax(const Operands& operands, const Attributes& attributes) {
                 std::fill(std::copy_n(input, width, work), work + padded, kMinusInfinity);
                 const auto [largest, sum] = exponentiate(work, padded);
                 if (logarithm) {
-                  const float shift = std::log(sum);
+                  // Keeping the largest term's 1 out of the sum saves the small ones.
+                  float others = 0, ties = -1;
+#pragma omp simd reduction(+ : others, ties)
+                  for (int64_t at = 0; at < width; ++at) {
+                    others += work[at] == 1 ? 0 : work[at];
+                    ties += work[at] == 1;
+                  }
+                  const float shift = std::log1p(others + ties);
                   for (int64_t at = 0; at < width; ++at) output[at] = input[at] - largest - shift;
                 } else {
                   for (int64_t at = 0; at < width; ++at) output[at] = work[at] / sum;

@@ -1,7 +1,9 @@
 // Functions of one element. Operands: input, output.
+#include <bit>
 #include <cmath>
 
 #include "loops.h"
+#include "simd.h"
 
 namespace corert {
 namespace {
@@ -44,6 +46,42 @@ T softplus(T x) {
   return std::max(x, T{0}) + std::log1p(std::exp(-std::abs(x)));
 }
 
+// log(1 + e^x), by the series of log(1 + p) = 2 atanh(p / (2 + p)). Unlike oneDNN's, it keeps the
+// precision of small results.
+Floats softplus(Floats x) {
+  const Floats power = exponential(x < 0 ? x : -x), z = power / (2 + power);
+  Floats series{};
+  for (int odd = 13; odd > 0; odd -= 2) series = series * z * z + 2.0f / odd;
+  return maximum(x, Floats{}) + series * z;
+}
+
+// For functions whose scalar form in the C library is slow.
+template <class Function>
+RunKernel vectorised(Function) {
+  return [](char* const* data, const int64_t* strides, int64_t count, float alpha, float) {
+    const float* input = reinterpret_cast<float*>(data[0]);
+    float* output = reinterpret_cast<float*>(data[1]);
+    int64_t at = 0;
+    for (; strides[0] == 1 && strides[1] == 1 && at + kLanes <= count; at += kLanes)
+      store(output + at, Function()(load(input + at), alpha));
+    for (; at < count; ++at)
+      output[at * strides[1]] = Function()(splat(input[at * strides[0]]), alpha)[0];
+  };
+}
+
+// The nearest number that float16 holds. Adding a larger power of two drops the low bits.
+float round_to_half(float x) {
+  const float size = std::abs(x);
+  const float power = std::bit_cast<float>(std::bit_cast<uint32_t>(size) & 0x7f800000);
+  const float rounder = std::max(power, 0x1p-14f) * 0x1p13f;
+  return std::copysign(size >= 65520 ? INFINITY : (size + rounder) - rounder, x);
+}
+
+float round_to_bfloat(float x) {
+  const uint32_t bits = std::bit_cast<uint32_t>(x);
+  return x != x ? x : std::bit_cast<float>((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+}
+
 #define FORMULA(result, expression)                                               \
   []<class T>(T x, [[maybe_unused]] T alpha, [[maybe_unused]] T beta) -> result { \
     return expression;                                                            \
@@ -71,6 +109,10 @@ Step unary(const Operands& operands, const Attributes& attributes) {
       {"sqrt", REAL(std::sqrt(x))},
       {"exp", REAL(std::exp(x))},
       {"log", REAL(std::log(x))},
+      {"expm1", REAL(std::expm1(x))},
+      {"log1p", REAL(std::log1p(x))},
+      {"round_to_float16", over<float>(FORMULA(T, round_to_half(x)))},
+      {"round_to_bfloat16", over<float>(FORMULA(T, round_to_bfloat(x)))},
       {"erf", REAL(std::erf(x))},
       {"sin", REAL(std::sin(x))},
       {"cos", REAL(std::cos(x))},
@@ -102,8 +144,10 @@ Step unary(const Operands& operands, const Attributes& attributes) {
   };
   const auto found = functions.find(attributes.text("function"));
   require(found != functions.end() && operands.size() == 2, "no such function of one element");
-  return elementwise_step(operands, found->second(operands), attributes.number("alpha"),
-                          attributes.number("beta"));
+  RunKernel kernel = found->second(operands);
+  if (operands[0].is<float>() && found->first == "softplus")
+    kernel = vectorised([](Floats x, float alpha) { return softplus(alpha * x) / alpha; });
+  return elementwise_step(operands, kernel, attributes.number("alpha"), attributes.number("beta"));
 }
 
 const Registration kUnary("unary", unary);

@@ -6,12 +6,12 @@ import numpy as np
 from onnx import TensorProto
 
 from corert.compiler.builder import Value
-from corert.compiler.translator import Translator, UnsupportedError, onnx_op
+from corert.compiler.translator import HALF_TYPES, Translator, UnsupportedError, onnx_op
 
 _SAME_NAME = (
-    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor Greater "
-    "Less Log Mish Mul Neg Not Or PRelu Reciprocal Relu Round Sigmoid Sign Sin Sinh Softsign Sqrt "
-    "Sub Tan Tanh Where Xor"
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1 Floor "
+    "Greater Less Log Log1p Mish Mul Neg Not Or PRelu Reciprocal Relu Round Sigmoid Sign Sin Sinh "
+    "Softsign Sqrt Sub Tan Tanh Where Xor"
 )
 _DIRECT = {op_type: op_type.lower() for op_type in _SAME_NAME.split()} | {
     "BitwiseAnd": "and",
@@ -38,9 +38,15 @@ for _op_type, _op in {"Sum": "add", "Max": "max", "Min": "min"}.items():
     onnx_op(_op_type)(partial(_variadic, _op))
 
 
-@onnx_op("Identity")
+@onnx_op("Identity", "OptionalGetElement")
 def identity(t: Translator, x: Value) -> Value:
     return x
+
+
+@onnx_op("OptionalHasElement")
+def has_element(t: Translator, x: Value | None = None) -> Value:
+    """No op here makes an optional value, so a value that is given is a tensor."""
+    return t.constant(x is not None)
 
 
 @onnx_op("Dropout")
@@ -93,14 +99,20 @@ def is_inf(t: Translator, x: Value, *, detect_negative: int = 1, detect_positive
 def cast(t: Translator, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     if to == TensorProto.STRING:
         raise UnsupportedError("it converts to strings")
-    return t.add("cast", x, dtype=t.dtype(to).name)
+    if t.halves.get(x) == to:
+        return x
+    x = t.add("cast", x, dtype=t.dtype(to).name)
+    if to in HALF_TYPES:
+        x = t.add(f"round_to_{HALF_TYPES[to]}", x)
+        t.halves[x] = to
+    return x
 
 
 @onnx_op("CastLike")
 def cast_like(
     t: Translator, x: Value, other: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
-    return t.cast_like(x, other)
+    return cast(t, x, to=t.halves[other]) if other in t.halves else t.cast_like(x, other)
 
 
 @onnx_op("Clip")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from corert.compiler.builder import Value
+from corert.compiler.ops.elementwise import power
 from corert.compiler.translator import Translator, onnx_op
 from corert.runtime.ops.window import Window
 from corert.runtime.program import Shape
@@ -30,10 +31,10 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    a, b = (
-        t.add("transpose", x, axes=(1, 0)) if flip else x for x, flip in ((a, transA), (b, transB))
-    )
-    product = matmul(t, a, b)
+    if transA:
+        rank = (t.opset >= 29 and t.facts([a]).rank(a)) or 2
+        a = t.add("transpose", a, axes=(*range(rank - 2), rank - 1, rank - 2)[:rank])
+    product = matmul(t, a, t.add("transpose", b, axes=(1, 0)) if transB else b)
     product = product if alpha == 1 else t.add("mul", product, t.constant(np.float32(alpha)))
     if c is None or beta == 0:
         return product
@@ -57,8 +58,27 @@ def conv(
 @onnx_op("MaxPool")
 def max_pool(
     t: Translator, x: Value, *, kernel_shape: Shape, storage_order: int = 0, **window: Any
+) -> list[Value]:
+    shared = {"kernel": kernel_shape, "window": Window(**window)}
+    indices = t.add("pool_indices", x, columns_first=bool(storage_order), **shared)
+    return [t.add("pool", x, kind="max", **shared), indices]
+
+
+@onnx_op("LpPool", "GlobalLpPool")
+def lp_pool(
+    t: Translator, x: Value, *, p: int = 2, kernel_shape: Shape = (), **window: Any
 ) -> Value:
-    return t.add("pool", x, kind="max", kernel=kernel_shape, window=Window(**window))
+    powers = power(t, t.add("abs", x), t.constant(p))
+    if t.node.op_type == "LpPool":
+        total = t.add("pool", powers, kind="sum", kernel=kernel_shape, window=Window(**window))
+    else:
+        total = t.add("reduce_space", powers, kind="sum")
+    return t.add("sqrt", total) if p == 2 else t.add("pow", total, t.constant(1 / p))
+
+
+@onnx_op("Einsum")
+def einsum(t: Translator, *operands: Value, equation: str) -> Value:
+    return t.add("einsum", *operands, equation=equation)
 
 
 @onnx_op("AveragePool")

@@ -103,7 +103,7 @@ def slice_of(
         for name, default in zip(bounds, (0, 0, 0, 1), strict=True)
     ]
     if all(each is not None and each.size == 1 for each in known):
-        start, end, axis, step = (np.asarray(each).item() for each in known)
+        start, end, _, step = (np.asarray(each).item() for each in known)
         if (start, step) == (0, 1) and end >= _WHOLE_AXIS_END:
             return x
     return t.add("slice", x, *bounds)

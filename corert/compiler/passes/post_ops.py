@@ -5,7 +5,7 @@ from corert.compiler.rewriter import Rewriter, either_way
 from corert.runtime.ops.elementwise import ACTIVATIONS
 from corert.runtime.program import Node
 
-LAYERS = ("conv", "dense")
+LAYERS = ("conv", "deconv", "dense")
 _MOST_POST_OPS = 8
 
 

@@ -46,14 +46,18 @@ UNARY = ACTIVATIONS | frozenset(
         "cosh",
         "erf",
         "exp",
+        "expm1",
         "floor",
         "is_inf",
         "is_nan",
         "log",
+        "log1p",
         "neg",
         "not",
         "reciprocal",
         "round",
+        "round_to_bfloat16",
+        "round_to_float16",
         "sign",
         "sin",
         "sinh",
@@ -86,9 +90,7 @@ BINARY = COMPARISONS | frozenset(
 ELEMENTWISE = UNARY | BINARY | {"where", "cast"}
 
 # Our own loops match oneDNN's on the other activations, and need no kernel to be generated.
-_FASTER_ON_ONEDNN = frozenset(
-    ["elu", "gelu", "gelu_tanh", "mish", "sigmoid", "softplus", "swish", "tanh"]
-)
+_FASTER_ON_ONEDNN = frozenset(["elu", "gelu", "gelu_tanh", "mish", "sigmoid", "swish", "tanh"])
 _ONEDNN_FROM_ELEMENTS = 64
 
 

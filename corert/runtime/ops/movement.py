@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from corert.runtime.binder import Binder
-from corert.runtime.operator import all_axes, operator
+from corert.runtime.operator import all_axes, all_but_batch, operator
 from corert.runtime.tensor import Tensor
 
 
@@ -69,9 +69,16 @@ def _gathered_axes(
 def gather(b: Binder, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis = x.axis(axis)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    places = b.reshape(_as_indices(b, indices), (1, indices.size, 1))
+    places = b.reshape(as_indices(b, indices), (1, indices.size, 1))
     output = _look_up(b, x, prod(before), (x.shape[axis],), prod(after), places)
     return b.reshape(output, before + indices.shape + after)
+
+
+def take(b: Binder, x: Tensor, axis: int, places: np.ndarray) -> Tensor:
+    """The slices at `places` along one axis, in x's own memory order."""
+    order = x.order
+    taken = gather(b, x.permuted(order), Tensor.constant(places), axis=order.index(axis))
+    return taken.permuted(np.argsort(order).tolist())
 
 
 def _indexed_axes(
@@ -87,12 +94,12 @@ def gather_nd(b: Binder, x: Tensor, indices: Tensor, *, batch_axes: int) -> Tens
     if batch_axes + depth > x.rank or x.shape[:batch_axes] != indices.shape[:batch_axes]:
         raise ValueError(f"indices {list(indices.shape)} do not fit data {list(x.shape)}")
     outer, after = prod(x.shape[:batch_axes]), x.shape[batch_axes + depth :]
-    places = b.reshape(_as_indices(b, indices), (outer, prod(indices.shape[batch_axes:-1]), depth))
+    places = b.reshape(as_indices(b, indices), (outer, prod(indices.shape[batch_axes:-1]), depth))
     output = _look_up(b, x, outer, x.shape[batch_axes : batch_axes + depth], prod(after), places)
     return b.reshape(output, indices.shape[:-1] + after)
 
 
-def _as_indices(b: Binder, indices: Tensor) -> Tensor:
+def as_indices(b: Binder, indices: Tensor) -> Tensor:
     if indices.dtype.kind not in "iu":
         raise ValueError(f"indices must be integers, not {indices.dtype}")
     return b.arrange(indices, dtype=np.int64)
@@ -106,6 +113,85 @@ def _look_up(
         data = b.arrange(data)
     places = places.broadcast((outer, *places.shape[1:]))
     return b.step("gather", [data, places], (outer, places.shape[1], inner), x.dtype)
+
+
+def _pads(x: Tensor, pads: np.ndarray, axes: np.ndarray | None) -> dict[int, list[int]]:
+    """How much goes before and after each axis that changes."""
+    chosen = range(x.rank) if axes is None else map(x.axis, axes.tolist())
+    pairs = zip(chosen, pads.reshape(2, -1).T.tolist(), strict=True)
+    return {axis: pair for axis, pair in pairs if any(pair)}
+
+
+def _padded_axes(
+    index: int, arguments: Sequence[Any], attributes: dict[str, Any]
+) -> Collection[int]:
+    return all_axes(index, arguments, attributes) if index else _pads(*arguments[:3])
+
+
+@operator("pad", _padded_axes, values=[1, 2])
+def pad(
+    b: Binder,
+    x: Tensor,
+    pads: np.ndarray,
+    axes: np.ndarray | None = None,
+    filler: Tensor | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor:
+    """Negative pads crop, before the others pad."""
+    shape, margins = list(x.shape), {}
+    for axis, (before, after) in _pads(x, pads, axes).items():
+        shape[axis] += before + after
+        kept = max(0, x.shape[axis] + min(before, 0) + min(after, 0))
+        x = x.narrowed(axis, max(-before, 0), kept)
+        if shape[axis] != kept:
+            start = min(max(before, 0), shape[axis])
+            margins[axis] = start, shape[axis] - kept - start
+    if not margins:
+        return x
+    filler = filler if filler and filler.size else Tensor.constant(np.zeros((), x.dtype))
+    output = b.empty(shape, x.dtype, [x, filler], None if 0 in x.strides else x.order)
+    if mode != "constant" and output.size:
+        for axis, margin in margins.items():
+            x = take(b, x, axis, np.pad(np.arange(x.shape[axis]), margin, mode))  # type: ignore[call-overload]
+        return x
+    inside = output
+    for axis, (before, after) in margins.items():
+        for start, count in (0, before), (shape[axis] - after, after):
+            border = inside.narrowed(axis, start, count)
+            b.copy(b.reshape(filler, ()).broadcast(border.shape), border)
+        inside = inside.narrowed(axis, before, x.shape[axis])
+    b.copy(x, inside)
+    return output
+
+
+@operator("shuffle_pixels", all_but_batch)
+def shuffle_pixels(
+    b: Binder, x: Tensor, *, block: int, to_space: bool, blocks_first: bool
+) -> Tensor:
+    """Moves squares of pixels out of the channels, or into them."""
+    batch, channels, height, width = x.shape
+    area = block * block
+    if block < 1 or (channels % area if to_space else height % block or width % block):
+        raise ValueError(f"blocks of {block} do not divide the shape {list(x.shape)}")
+    if to_space:
+        channels //= area
+        shape = batch, channels, height * block, width * block
+    else:
+        height, width = height // block, width // block
+        shape = batch, channels * area, height, width
+
+    def deep(each: Tensor) -> Tensor:
+        split = (block, block, channels) if blocks_first else (channels, block, block)
+        order = (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3)
+        return b.reshape(each, (batch, *split, height, width)).permuted(order)
+
+    def wide(each: Tensor) -> Tensor:
+        return b.reshape(each, (batch, channels, height, block, width, block))
+
+    output = b.empty(shape, x.dtype, [x], None if 0 in x.strides else x.order)
+    b.copy(*((deep(x), wide(output)) if to_space else (wide(x), deep(output))))
+    return output
 
 
 @operator("range", values=[0, 1, 2])

@@ -12,7 +12,7 @@ from corert.runtime.ops.elementwise import binary, unary
 from corert.runtime.tensor import Tensor
 
 
-def _wide(b: Binder, x: Tensor) -> Tensor:
+def widened(b: Binder, x: Tensor) -> Tensor:
     return x if x.dtype.kind == "f" or x.dtype == np.uint64 else b.cast(x, np.int64)
 
 
@@ -60,7 +60,7 @@ def reduce(
         middle = [axis for axis in order if axis in gone]
         order = outer + middle + inner
         sizes = tuple(prod(x.shape[axis] for axis in group) for group in (outer, middle, inner))
-        block = b.reshape(b.arrange(_wide(b, x), order).permuted(order), sizes)
+        block = b.reshape(b.arrange(widened(b, x), order).permuted(order), sizes)
         flat = b.step("reduce", [block, None], (sizes[0], sizes[2]), block.dtype, kind=kind)
         result = b.reshape(
             b.cast(flat, x.dtype), tuple(1 if a in gone else x.shape[a] for a in order)
@@ -77,7 +77,7 @@ def reduce_space(b: Binder, x: Tensor, *, kind: str) -> Tensor:
 @operator("arg_reduce", its_axis)
 def arg_reduce(b: Binder, x: Tensor, *, kind: str, axis: int, keep: bool, last: bool) -> Tensor:
     axis = x.axis(axis)
-    block = _around(b, _wide(b, x), axis)
+    block = _around(b, widened(b, x), axis)
     places = b.step("arg_reduce", [block], block.shape[::2], np.int64, kind=kind, last=last)
     return b.reshape(places, x.shape[:axis] + (1,) * keep + x.shape[axis + 1 :])
 
@@ -86,7 +86,7 @@ def arg_reduce(b: Binder, x: Tensor, *, kind: str, axis: int, keep: bool, last: 
 def cumulative_sum(
     b: Binder, x: Tensor, axis: np.ndarray, *, exclusive: bool, reverse: bool
 ) -> Tensor:
-    block = _around(b, _wide(b, x), x.axis(axis.item()))
+    block = _around(b, widened(b, x), x.axis(axis.item()))
     sums = b.empty(block.shape, block.dtype, [block])
     count = block.shape[1]
     if sums.size:
@@ -110,12 +110,13 @@ def softmax(b: Binder, x: Tensor, *, axis: int, logarithm: bool, flatten: bool) 
         axes = np.array(_softmax_axes(x, {"axis": axis, "flatten": flatten}))
         shifted = binary("sub", b, x, reduce(b, x, axes, kind="max", keep=True))
         powers = unary("exp", b, shifted)
-        total = reduce(b, powers, axes, kind="sum", keep=True)
-        return (
-            binary("sub", b, shifted, unary("log", b, total))
-            if logarithm
-            else binary("div", b, powers, total)
-        )
+        if not logarithm:
+            return binary("div", b, powers, reduce(b, powers, axes, kind="sum", keep=True))
+        # Keeping the largest term's 1 out of the sum saves the small ones.
+        ones = unary("floor", b, powers)
+        small = reduce(b, binary("sub", b, powers, ones), axes, kind="sum", keep=True)
+        ties = unary("linear", b, reduce(b, ones, axes, kind="sum", keep=True), alpha=1, beta=-1)
+        return binary("sub", b, shifted, unary("log1p", b, binary("add", b, small, ties)))
     order = list(range(x.rank)) if flatten else [a for a in x.order if a != axis] + [axis]
     moved = x.permuted(order)
     rows = b.rows(moved, axis if flatten else -1)
