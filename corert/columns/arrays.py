@@ -76,7 +76,22 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 def plain(array: pa.Array) -> pa.Array:
     if isinstance(array, pa.ExtensionArray):
         return plain(array.storage)
-    return plain(array.dictionary_decode()) if isinstance(array, pa.DictionaryArray) else array
+    if isinstance(array, pa.DictionaryArray):
+        values = plain(array.dictionary)
+        return values.cast(without_views(values.type)).take(array.indices)
+    return array
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """Polars gives text and bytes as views, from which Arrow cannot take rows."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(without_views(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return make(kind.value_field.with_type(without_views(kind.value_type)))
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
 
 def is_text(kind: pa.DataType) -> bool:

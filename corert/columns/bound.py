@@ -55,8 +55,12 @@ class BoundScorer:
         self.kept_columns = kept_columns(options.keep, schema, images)
         wanted = {*self.model_columns, *self.kept_columns}
         self.read_columns = [name for name in schema.names if name in wanted]
-        if self._runner.compile(plan).rows.obstacle and plan.task == "raw":
-            self._plan = plan = make_plan(options, self.files, with_row_axes(model), seen)
+        program = self._runner.compile(plan)
+        outputs = zip(program.outputs, program.rows.graph.outputs, strict=True)
+        unbatched = {spec.name for spec, value in outputs if value in program.rows.unbatched}
+        if unbatched and plan.task == "raw":
+            model = with_row_axes(model, unbatched)
+            self._plan = plan = make_plan(options, self.files, model, seen)
 
         made = pa.schema(plan.head.fields)
         if options.postprocess:

@@ -129,9 +129,9 @@ def _labels(options: ScoringOptions, files: ModelFiles, metadata: Mapping[str, s
         or json.loads(metadata.get("corert.labels", "[]"))
         or config.get("label_names")
     )
-    if labels:
+    if labels and isinstance(labels, list):
         return labels
-    by_index = config.get("id2label") or {}
+    by_index = labels or config.get("id2label") or {}
     return [by_index.get(str(index), f"LABEL_{index}") for index in range(len(by_index))]
 
 

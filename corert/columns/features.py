@@ -90,6 +90,8 @@ def _only_fit(spec: TensorSpec, schema: pa.Schema) -> str:
     if schema.get_field_index(spec.name) >= 0:
         return spec.name
     if spec.shape is not None and all(size == 1 for size in spec.shape[1:]):
+        if len(schema) == 1:
+            return schema.names[0]
         return only_column(schema, lambda kind: is_number(kind) or is_list(kind), "numbers")
     if not any(map(is_list, schema.types)):
         raise RefusedError(

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_numpy, null_table
+from corert.columns.arrays import from_numpy, null_table, without_views
 from corert.columns.batch import Findings
 from corert.columns.functions import function_digest
 from corert.errors import CorertError, RefusedError
@@ -34,14 +34,17 @@ class Hook:
             except Exception as error:
                 failure = failure or error
                 continue
-            schema = _as_table(name, result, len(table)).schema.remove_metadata()
+            schema = _as_table(name, result, len(table)).schema
             for field in schema:
                 if pa.types.is_null(field.type) and field not in sample.schema:
                     raise RefusedError(
                         f"--{name} gave no value for {field.name!r} on the first rows, so its "
                         "type is unknown. State the type, as in pa.array(values, pa.float32())."
                     )
-            return cls(name, function, schema, digest)
+            fields = [
+                field.with_type(without_views(field.type)).with_nullable(True) for field in schema
+            ]
+            return cls(name, function, pa.schema(fields), digest)
         raise RefusedError(
             f"--{name} fails on the input's first rows: {type(failure).__name__}: {failure}"
         ) from failure

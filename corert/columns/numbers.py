@@ -108,7 +108,7 @@ class NumberReader:
 def _value_for_null(
     choice: str | None, spec: TensorSpec, handled: Mapping[str, int | None], own: Categories | None
 ) -> float | None:
-    """`handled` has the inputs whose nulls the model deals with, each with its category for them."""
+    """`handled` has the inputs whose nulls the model deals with, and its category for them."""
     if choice == "error" or (choice is None and spec.name not in handled):
         return None
     if own is not None:
@@ -125,19 +125,24 @@ def _describe_input(spec: TensorSpec, features: list[Feature], schema: pa.Schema
         raise ModelError(f"The model's input {spec.name!r} has no axis for the rows of a batch.")
     names = [feature.column for feature in features]
     wanted = None if spec.shape is None else spec.shape[1:]
-    if len(names) == 1 and is_list(schema.field(names[0]).type):
-        require_type(schema, names[0], lambda kind: is_number(element_type(kind)[0]), "numbers")
-        return _Input(spec.name, features, row_shape(schema.field(names[0]), wanted), True)
+    first = schema.field(names[0])
+    if len(names) == 1 and pa.types.is_null(first.type) and wanted not in ((), (1,)):
+        first = first.with_type(pa.list_(pa.null()))
+    if len(names) == 1 and is_list(first.type):
+        if not pa.types.is_null(element := element_type(first.type)[0]):
+            require_type(schema, first.name, lambda _: is_number(element), "numbers")
+        return _Input(spec.name, features, row_shape(first, wanted), True)
     for name in names:
-        expected = f"one number from it, as one of the {len(names)} columns of {spec.name!r}"
-        require_type(schema, name, lambda kind: is_number(kind) or is_text(kind), expected)
+        require_type(
+            schema, name, lambda kind: is_number(kind) or is_text(kind), "a number from it"
+        )
     wanted = ("features",) if wanted is None else wanted
     fixed = math.prod(size for size in wanted if isinstance(size, int))
     shape = tuple(size if isinstance(size, int) else len(names) // fixed for size in wanted)
     if math.prod(shape) != len(names):
         raise RefusedError(
             f"The model's input {spec.name!r} takes {fixed} numbers for each row, but "
-            f"{len(names)} columns feed it: {listed(names)}. Check --column."
+            f"its columns give {len(names)}: {listed(names)}. Check --column."
         )
     return _Input(spec.name, features, shape, False)
 

@@ -1,6 +1,6 @@
 """Checks the settings against a model and an input's schema, and decides how rows are scored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -101,13 +101,10 @@ def make_plan(
     return Plan(kind, task, reader, head, sequences)
 
 
-def with_row_axes(model: Signature) -> Signature:
-    """For a model that runs row by row: an output with no batch axis is all one row's."""
-    batch = {1, *(spec.shape[0] for spec in model.inputs if spec.shape)}
+def with_row_axes(model: Signature, names: Collection[str]) -> Signature:
+    """The named outputs have no batch axis in the model: the whole of each is one row's."""
     outputs = [
-        replace(spec, shape=("rows", *spec.shape))
-        if spec.shape and spec.shape[0] not in batch
-        else spec
+        replace(spec, shape=("rows", *spec.shape)) if spec.shape and spec.name in names else spec
         for spec in model.outputs
     ]
     return replace(model, outputs=tuple(outputs))

@@ -42,7 +42,13 @@ class Scorer:
 
     def __call__(self, rows: Any) -> Any:
         """A record batch gives a record batch. Any other table gives a pyarrow Table."""
-        table = rows if isinstance(rows, pa.Table) else pa.table(rows)
+        try:
+            table = rows if isinstance(rows, pa.Table) else pa.table(rows)
+        except (TypeError, ValueError) as error:
+            raise RefusedError(
+                f"Scorer takes an Arrow table, a data frame or a dict of columns, and this "
+                f"{type(rows).__name__} does not convert. In Ray Data, set batch_format='pyarrow'."
+            ) from error
         bound = self._bound
         if bound is None or not bound.input_schema.equals(table.schema):
             bound = self._bound = self.bind(table.schema, lambda: table)

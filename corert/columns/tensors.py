@@ -68,6 +68,8 @@ def read_tensors(
     array: pa.Array, feature: Feature, wanted: Shape, rows: np.ndarray, findings: Findings
 ) -> Tensors:
     name, array = feature.column, plain(array)
+    if pa.types.is_null(array.type):
+        array = pa.nulls(len(array), pa.list_(pa.null()))
     owners = np.arange(len(rows), dtype=np.int32)
     sides = []
     while is_list(array.type):

@@ -121,8 +121,8 @@ def usual_limit(files: ModelFiles) -> int | None:
     stated = files.settings("sentence_bert_config.json").get("max_seq_length") or files.settings(
         "tokenizer_config.json"
     ).get("model_max_length")
-    limits = [int(limit) for limit in (stated, position_limit(files)) if limit]
-    return min((limit for limit in limits if limit < _NO_LIMIT), default=None)
+    limits = filter(None, (stated, position_limit(files)))
+    return min((int(limit) for limit in limits if limit < _NO_LIMIT), default=None)
 
 
 def position_limit(files: ModelFiles) -> int | None:

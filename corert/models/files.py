@@ -7,6 +7,16 @@ from typing import Any
 
 from corert.errors import ModelError
 
+_TYPES: dict[str, Any] = {
+    "architectures": list,
+    "id2label": dict,
+    "label_names": list | dict,
+    "max_seq_length": int,
+    "model_max_length": int | float,
+    "pretrained_cfg": dict,
+    "sentence_transformers": dict,
+}
+
 
 @dataclass(frozen=True)
 class ModelFiles:
@@ -48,4 +58,9 @@ def read_settings(path: Path, kind: type = dict) -> Any:
     if not isinstance(content, kind):
         expected = "object" if kind is dict else "list"
         raise ModelError(f"{path} must hold a JSON {expected}. Mend or remove it.")
+    if path.name == "modules.json" and not all(isinstance(item, dict) for item in content):
+        raise ModelError(f"{path} must hold a list of JSON objects. Mend or remove it.")
+    for key, kinds in _TYPES.items() if path.name.endswith("config.json") else ():
+        if not isinstance(content.get(key), kinds | None):
+            raise ModelError(f"{path} has a malformed {key}: {content[key]!r:.60}. Mend it.")
     return content

@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -56,6 +57,13 @@ def test_a_row_that_a_function_fails_on_costs_one_row(model, module):
     errors = scored["error"].to_pylist()
     assert errors[1].startswith("postprocess failed: ZeroDivisionError")
     assert errors[2].startswith("preprocess failed: ValueError")
+
+
+def test_preprocess_may_return_polars_text(model):
+    def parse(table):
+        return pl.DataFrame(table).with_columns(x=pl.col("price").str.slice(1).cast(pl.Float32))
+
+    assert Scorer(model, preprocess=parse)(TABLE)["y"].to_pylist() == [1, 2, None, 4]
 
 
 def test_postprocess_adds_columns(model):

@@ -90,6 +90,12 @@ def test_raw_outputs_keep_their_types_and_shapes(tmp_path):
         Scorer(model, model_output="worst")(table)
 
 
+def test_an_output_without_a_batch_axis_is_all_one_rows(tmp_path):
+    graph = "g (float[n,3] x) => (int64[k,2] y) { found = NonZero(x) y = Transpose(found) }"
+    results = score(tiny.save(tmp_path, graph), [[1, 0, 3], [0, 5, 0], [0, 0, 0]])
+    assert results["y"] == [[0, 0, 0, 2], [0, 1], []]
+
+
 def test_a_shape_with_two_free_sizes_gets_a_column(tmp_path):
     results = Scorer(tiny.identity(tmp_path, "n,a,b"))(pa.table({"v": [[[1, 2]], [[1], [2]]]}))
     assert results["y_shape"].to_pylist() == [[1, 2], [2, 1]]

@@ -56,7 +56,7 @@ def test_a_row_group_of_large_images_takes_bounded_memory(tmp_path, rows, struct
     model = tiny.viewer(tmp_path / "model", size=2)
     script = f"""
 import corert, re
-corert.score({str(tmp_path / "in.parquet")!r}, {str(tmp_path / "out")!r}, model={str(model)!r}, workers=2)
+corert.score("{tmp_path}/in.parquet", "{tmp_path}/out", model={str(model)!r}, workers=2)
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
     peak_kib = int(subprocess.check_output([sys.executable, "-c", script]))

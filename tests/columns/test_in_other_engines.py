@@ -1,4 +1,4 @@
-"""Scorer inside Ray Data and Daft. Each runs in a process of its own, which takes its Ray with it."""
+"""Scorer inside Ray Data and Daft. Each runs in a process of its own, and ends with it."""
 
 import json
 import subprocess

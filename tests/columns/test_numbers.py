@@ -101,6 +101,13 @@ def test_a_bad_vector_costs_one_row(tmp_path, kind):
     assert errors[1] == "Column 'v' has the shape [2], but the model takes [3]."
 
 
+@pytest.mark.parametrize("rows", [[None, None], [[], None]])
+def test_vectors_whose_type_is_unknown_because_all_are_bad(tmp_path, rows):
+    values, errors = fed(tiny.identity(tmp_path), {"v": rows}, column="v")
+    assert values == [None, None]
+    assert all(errors)
+
+
 def test_tensor_columns(tmp_path):
     model = tiny.identity(tmp_path, "n,2,3")
     tensors = np.arange(12, dtype=np.float32).reshape(2, 2, 3)

@@ -82,7 +82,13 @@ def test_other_kinds_of_table(model):
     batch = scorer(TABLE.to_batches()[0])
     assert isinstance(batch, pa.RecordBatch)
     assert batch.to_pylist() == expected
-    for rows in (pl.DataFrame(TABLE), pd.DataFrame(TABLE.to_pydict()), TABLE.to_pydict()):
+    categorical = pl.DataFrame(TABLE).cast({"text": pl.Categorical})
+    for rows in (
+        pl.DataFrame(TABLE),
+        categorical,
+        pd.DataFrame(TABLE.to_pydict()),
+        TABLE.to_pydict(),
+    ):
         assert scorer(rows).to_pylist() == expected
 
 

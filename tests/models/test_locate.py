@@ -62,9 +62,10 @@ def test_a_bad_reference_is_refused(reference, message):
         locate(reference)
 
 
-def test_broken_settings_are_named(tmp_path):
-    (make(tmp_path, "model.onnx") / "config.json").write_text("{,}")
-    with pytest.raises(CorertError, match=r"config\.json cannot be read"):
+@pytest.mark.parametrize("content", ["{,}", "[]", '{"id2label": ["a"]}'])
+def test_broken_settings_are_named(tmp_path, content):
+    (make(tmp_path, "model.onnx") / "config.json").write_text(content)
+    with pytest.raises(CorertError, match=r"config\.json .* Mend"):
         locate(tmp_path).settings("config.json")
 
 
