@@ -52,10 +52,13 @@ class _NoPandas:
 
 
 def _start_lightly() -> None:
-    """Arrow's first array imports pandas, if it can, only to see whether it was given a Series."""
+    """Settings for the whole process, which must come before NumPy and Arrow load."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if sys.platform == "linux":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
     import pyarrow as pa
 
+    # Arrow's first array imports pandas, if it can, only to see whether it was given a Series.
     sys.meta_path.insert(0, _NoPandas)
     try:
         pa.array([0])
