@@ -9,7 +9,7 @@ from corert.job.work import Span, Task
 from corert.storage.filesystem import retry
 from corert.storage.sources import Rows
 
-FILES_AHEAD = 16
+FILES_AHEAD = 32
 _BYTES_AHEAD = 32 << 20
 _BATCHES_AHEAD = 4
 

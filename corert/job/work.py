@@ -95,7 +95,7 @@ class Outcome:
     done: int = 0
     """The size of what was done, from the front of the step."""
     unsealed: int = 0
-    """The size of what lies in the open part, and would be lost with the worker."""
+    """The size of what is done but not in `sealed` yet, and would be lost with the worker."""
     errors: int = 0
     cost: float = 0.0
     """Seconds for a row, or 0 if none was timed. A worker's first rows are warm-up."""

@@ -18,6 +18,7 @@ from corert.storage.sources import Rows
 from corert.storage.stored import StoredRows
 
 PART_BYTES = 256 << 20
+_UPLOADS = 16
 _CHUNK_BYTES = 4 << 20
 _CHUNK_SECONDS = 0.5
 _MOST_CHUNK_ROWS = 1 << 16
@@ -46,8 +47,8 @@ class Worker:
         self._scorer = ChunkScorer(task, index or ReuseIndex(task), self._stopwatch)
         self._format = PartFormat(task.settings)
         self._part: _OpenPart | None = None
-        self._sealer = ThreadPoolExecutor(16 if task.folder.remote else 1, "corert-seal")
-        self._sealing: list[Future[Sealed]] = []
+        self._sealer = ThreadPoolExecutor(_UPLOADS if task.folder.remote else 1, "corert-seal")
+        self._sealing: deque[tuple[_OpenPart, Future[Sealed]]] = deque()
         self._chunk_rows = 2
         self._warm = False
 
@@ -72,30 +73,37 @@ class Worker:
         whole = self._task.bound.sequence_key is not None
         timed_from, untimed = began, 0
         while spans and (whole or not outcome.done or time.monotonic() - began < step.seconds):
-            with self._stopwatch("read"):
-                pieces = self._gather(spans, step.ahead, whole)
-            if pieces[0].rows is not None:
-                self._scorer.score(pieces)
-                self._resize_chunks(sum(piece.span.size for piece in pieces))
-            with self._stopwatch("write"):
-                for piece in pieces:
-                    self._write(piece, outcome)
+            self._do_chunk(spans, step.ahead, whole, outcome)
             if not self._warm:
                 self._warm, timed_from, untimed = True, time.monotonic(), outcome.done
         if outcome.done > untimed:
             outcome.cost = (time.monotonic() - timed_from) / (outcome.done - untimed)
         with self._stopwatch("write"):
             aged = self._part and time.monotonic() - self._part.opened > step.part_seconds
-            if aged or (step.last and not spans):
+            ending = step.last and not spans
+            if aged or ending:
                 self._seal()
-            outcome.sealed, self._sealing = [sealing.result() for sealing in self._sealing], []
-        outcome.unsealed = self._part.size if self._part else 0
+            outcome.sealed = self._collect(wait=ending or not self._task.folder.remote)
+        outcome.unsealed = sum(part.size for part, _ in self._sealing)
+        outcome.unsealed += self._part.size if self._part else 0
         outcome.stages = dict(self._stopwatch.seconds)
         self._stopwatch.seconds.clear()
         for name, value in self._task.bound.take_counters().items():
             kind = outcome.stages if name.endswith("_seconds") else outcome.counts
             kind[name.removesuffix("_seconds")] = value
         return outcome
+
+    def _do_chunk(
+        self, spans: deque[Span], ahead: list[Span], whole: bool, outcome: Outcome
+    ) -> None:
+        with self._stopwatch("read"):
+            pieces = self._gather(spans, ahead, whole)
+        if pieces[0].rows is not None:
+            self._scorer.score(pieces)
+            self._resize_chunks(sum(piece.span.size for piece in pieces))
+        with self._stopwatch("write"):
+            for piece in pieces:
+                self._write(piece, outcome)
 
     def _gather(self, spans: deque[Span], ahead: list[Span], whole: bool) -> list[Piece]:
         """Takes a chunk's worth from the front: small files go to the model together."""
@@ -173,15 +181,27 @@ class Worker:
             return Sealed(closed, part.scored, part.reused, part.tally)
 
         if part:
-            self._sealing.append(self._sealer.submit(close, part))
+            self._sealing.append((part, self._sealer.submit(close, part)))
+
+    def _collect(self, wait: bool) -> list[Sealed]:
+        """The parts that are closed, in order. A few uploads may run on into the next step."""
+        sealed, sealing = [], self._sealing
+        while sealing and (
+            wait
+            or sealing[0][1].done()
+            or len(sealing) > _UPLOADS
+            or sum(part.writer.bytes for part, _ in list(sealing)[1:]) > PART_BYTES
+        ):
+            sealed.append(sealing.popleft()[1].result())
+        return sealed
 
     def _abandon(self) -> None:
         self._reader.close()
         if self._part:
             self._part.writer.abandon()
-        for sealing in self._sealing:
-            sealing.exception()
-        self._part, self._sealing = None, []
+        for _, closing in self._sealing:
+            closing.exception()
+        self._part, self._sealing = None, deque()
 
 
 def _go_together(before: Span, span: Span, whole_keys: bool) -> bool:

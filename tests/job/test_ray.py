@@ -177,8 +177,8 @@ def assert_one_copy(head, folder, prepare, weights):
         memory = four_actors(two_jobs(head, folder / "real", prepare))
     print(f"{weights=:,} {memory=} {bare=}")
     assert memory["resident"] > 3.5 * weights
-    assert memory["proportional"] < memory["resident"] / 3.5
-    assert memory["private"] - bare["private"] < 4 * weights * 0.75
+    assert memory["proportional"] < 1.25 * weights
+    assert memory["private"] - bare["private"] < 4 * weights * 0.75  # Activations too.
 
 
 def test_four_actors_from_two_jobs_hold_one_copy_of_the_weights(head, tmp_path):
