@@ -1,4 +1,4 @@
-"""Gives a model's Program, from the compile cache where it can. A warm start does not import onnx."""
+"""Gives a model's Program. From a warm compile cache, it does so without importing onnx."""
 
 import io
 import os

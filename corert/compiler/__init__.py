@@ -1,1 +1,1 @@
-"""ONNX -> Program: read the file, translate its ops, rewrite the graph, prove what may be batched."""
+"""ONNX -> Program: translate the ops, rewrite the graph, and show what may be batched."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from corert.compiler.builder import Value
 from corert.compiler.independence import MixedError, Place, row_places
+from corert.compiler.passes.quantized_rows import scale_each_row
 from corert.compiler.probe import SEVERAL_ROWS, Facts, find_facts
 from corert.compiler.rewriter import Rewriter, rewrite
 from corert.runtime.binder import NodeError
@@ -25,7 +26,13 @@ def output_axes(facts: Facts, axes: Sequence[int]) -> list[int]:
     return [places[name].axis for name in graph.outputs]
 
 
-def row_graph(facts: Facts, specs: Sequence[TensorSpec], batch_axes: Mapping[str, int]) -> RowGraph:
+def row_graph(
+    facts: Facts,
+    specs: Sequence[TensorSpec],
+    batch_axes: Mapping[str, int],
+    results: Sequence[TensorSpec] = (),
+) -> RowGraph:
+    facts = scale_each_row(facts)
     graph, obstacle = facts.graph, None
     axes = [batch_axes.get(spec.name, 0) for spec in specs]
     try:
@@ -38,7 +45,7 @@ def row_graph(facts: Facts, specs: Sequence[TensorSpec], batch_axes: Mapping[str
         for name, given, spec, axis in zip(graph.inputs, inputs, specs, axes, strict=True):
             order = (*range(1, axis + 1), 0, *range(axis + 1, len(spec.shape or ())))
             r.rename(name, r.add("transpose", given, axes=order) if axis else given)
-        results = [
+        moved = [
             r.add(
                 "transpose", name, axes=(axis, *range(axis), *range(axis + 1, facts.rank(old) or 0))
             )
@@ -48,8 +55,14 @@ def row_graph(facts: Facts, specs: Sequence[TensorSpec], batch_axes: Mapping[str
                 r.apply(lambda r, node: None), graph.outputs, outputs, strict=True
             )
         ]
-        graph = r.graph(inputs, results)
-    return RowGraph(graph, obstacle, fixed_batch(specs))
+        graph = r.graph(inputs, moved)
+    batch = (1, *(spec.shape[0] for spec in specs[:1] if spec.shape))
+    unbatched = frozenset(
+        name
+        for name, spec in zip(graph.outputs, results, strict=False)
+        if spec.shape and spec.shape[0] not in batch
+    )
+    return RowGraph(graph, obstacle, fixed_batch(specs), unbatched)
 
 
 def fixed_batch(specs: Sequence[TensorSpec]) -> int | None:

@@ -10,7 +10,7 @@ from corert.compiler.independence import MixedError
 from corert.compiler.ops.ml_view import tabular_view
 from corert.compiler.packing import pack_tokens, takes_tokens
 from corert.compiler.passes import PASSES
-from corert.compiler.probe import Facts, batch_axes, find_facts
+from corert.compiler.probe import SEVERAL_ROWS, Facts, batch_axes, find_facts
 from corert.compiler.rewriter import rewrite
 from corert.compiler.source import Source, tensor_spec
 from corert.compiler.translator import Translator
@@ -49,22 +49,20 @@ def compile_program(
                 f"Tokens are not packed, so only texts of one length share a batch: {error}"
             )
     facts, inputs = free_the_batch(facts, inputs) or (facts, inputs)
-    rows = row_graph(facts, inputs, axes)
+    results = tuple(
+        _inferred(spec, name, facts, inputs)
+        for spec, name in zip(signature.outputs, facts.graph.outputs, strict=True)
+    )
+    rows = row_graph(facts, inputs, axes, results)
     if rows.obstacle and not packed:
         declined.append(f"Rows run one at a time: {rows.obstacle}")
-    results = zip(signature.outputs, facts.graph.outputs, strict=True)
     return Program(
-        **{
-            **vars(signature),
-            "inputs": inputs,
-            "outputs": tuple(_inferred(*pair, facts) for pair in results),
-        },
+        **{**vars(signature), "inputs": inputs, "outputs": results},
         graph=facts.graph,
         rows=rows,
         row_axes=axes,
         packed=packed,
-        example_shapes=facts.probes
-        and {s.name: shape for s, shape in zip(inputs, facts.probes.one, strict=True)},  # type: ignore[arg-type]
+        example_shapes=None if facts.probes is None else tuple(facts.probes.one),
         declined=tuple(dict.fromkeys(declined)),
     )
 
@@ -99,7 +97,9 @@ def translate(
         facts = find_facts(graph, inputs, batch_axes(inputs))
     except NodeError as error:
         raise _cannot_run(error) from error
-    inferred = tuple(_inferred(*pair, facts) for pair in zip(outputs, graph.outputs, strict=True))
+    inferred = tuple(
+        _inferred(*pair, facts, inputs) for pair in zip(outputs, graph.outputs, strict=True)
+    )
     metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
     return Signature(inputs, inferred, metadata, source.digest(), source.files()), facts
 
@@ -112,16 +112,20 @@ def _pool(t: Translator, x: Value, mode: str) -> Value:
     raise ModelError(f"There is no pooling {mode!r}. Choose mean, cls, max or last.")
 
 
-def _inferred(spec: TensorSpec, name: Value, facts: Facts) -> TensorSpec:
+def _inferred(
+    spec: TensorSpec, name: Value, facts: Facts, inputs: Sequence[TensorSpec]
+) -> TensorSpec:
     """An output's sizes as the probes show them, with the file's names for those that vary."""
     shape = facts.shape(name)
     if shape is None:
         return spec
     declared = spec.shape if spec.shape and len(spec.shape) == len(shape) else ("?",) * len(shape)
-    sizes = (
+    sizes = [
         size if size is not None else given if isinstance(given, str) else "?"
         for size, given in zip(shape, declared, strict=True)
-    )
+    ]
+    if facts.several and [x.shape[:1] for x in facts.tensors(name)[:2]] == [(1,), (SEVERAL_ROWS,)]:
+        sizes[0] = (inputs[0].shape or "?")[0]
     return replace(spec, shape=tuple(sizes))
 
 

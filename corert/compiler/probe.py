@@ -114,12 +114,12 @@ class Facts:
 
         self.graph = graph
         self.probes = probes
-        self.one = traced(probes and probes.one)
-        self.longer = traced(probes and probes.longer)
+        self.one = traced(probes.one if probes else None)
+        self.longer = traced(probes.longer if probes else None)
         self.several: Trace | None = None
         self.batch_error: NodeError | None = None
         try:
-            self.several = traced(probes and probes.several)
+            self.several = traced(probes.several if probes else None)
         except NodeError as error:
             self.batch_error = error
         self.traces = [each for each in (self.one, self.several, self.longer) if each]

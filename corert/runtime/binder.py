@@ -122,7 +122,7 @@ class Binder:
         self, kernel: str, operands: Sequence[Tensor | None], flops: int = 0, **attributes: Any
     ) -> None:
         if all(operand is None or operand.known for operand in operands):
-            native.call(kernel, [operand and operand.value for operand in operands], **attributes)
+            native.call(kernel, [x.value if x else None for x in operands], **attributes)
         else:
             self.steps.append(Emitted(kernel, operands, attributes, self.node, flops))
 

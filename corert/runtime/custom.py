@@ -47,7 +47,8 @@ def _custom(
 ) -> Any:
     if key not in CUSTOM_OPS:
         raise ModelError(
-            f"The custom op {'.'.join(key)} is not registered in this process. Call corert.register_op."
+            f"The custom op {'.'.join(key)} is not registered in this process. "
+            "Call corert.register_op."
         )
     views = [None if array is None else array.view() for array in arrays]
     for view in views:

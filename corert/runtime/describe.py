@@ -39,7 +39,7 @@ def describe(model: Model) -> dict[str, Any]:
 
 def render_description(description: Mapping[str, Any]) -> str:
     lines = [
-        f"{role[:-1]:<7}{spec['name']}: {spec['dtype']}[{', '.join(map(str, spec['shape'] if spec['shape'] is not None else ['...']))}]"
+        f"{role[:-1]:<7}{TensorSpec(**spec)}"
         for role in ("inputs", "outputs")
         for spec in description[role]
     ]
@@ -48,7 +48,8 @@ def render_description(description: Mapping[str, Any]) -> str:
     lines += ["", table([heading, *map(step_cells, steps)]), ""]
     lines.append(
         f"{len(steps)} steps, {sum(step['long_tail'] for step in steps)} of them in Python. "
-        f"Batching: {description['batching']}. oneDNN {description['onednn']}, {description['instruction_set']}."
+        f"Batching: {description['batching']}. "
+        f"oneDNN {description['onednn']}, {description['instruction_set']}."
     )
     return "\n".join(lines + description["declined"])
 

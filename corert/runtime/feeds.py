@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from corert.errors import InputError
-from corert.runtime.program import TensorSpec, compute_type
+from corert.runtime.program import TensorSpec, compute_type, listed
 from corert.runtime.segment import Columns, Feed
 from corert.runtime.tensor import addressable
 
@@ -14,13 +14,13 @@ from corert.runtime.tensor import addressable
 def check_names(specs: Sequence[TensorSpec], feeds: Mapping[str, Any]) -> None:
     if feeds.keys() != {spec.name for spec in specs}:
         raise InputError(
-            f"The model takes {'; '.join(map(str, specs)) or 'no input'}. "
+            f"The model takes {listed(specs)}. "
             f"It was given {', '.join(map(str, feeds)) or 'nothing'}."
         )
 
 
 def converted(spec: TensorSpec, value: Any) -> np.ndarray:
-    """`value` in the type that the graph computes with. No fraction or high bit is lost silently."""
+    """`value` in the graph's own type. An integer input refuses what it cannot hold exactly."""
     array, dtype = np.asarray(value), compute_type(spec.dtype)
     if array.dtype == dtype:
         return addressable(array)

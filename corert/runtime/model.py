@@ -151,9 +151,9 @@ class Model:
         return {
             spec.name: np.zeros(
                 [
-                    rows if axis == axes.get(spec.name) else n
+                    rows if axis == axes.get(spec.name) else int(n)
                     for axis, n in enumerate(spec.shape or ())
-                ],  # type: ignore[misc]
+                ],
                 spec.dtype,
             )
             for spec in self.inputs
@@ -203,7 +203,8 @@ def _checked_state(program: Program, state: Mapping[str, str]) -> dict[str, str]
             for axis, n in enumerate(shape)
         ):
             raise RefusedError(
-                f"The state {inputs[name]} cannot start from zeros: only its batch axis may be free."
+                f"The state {inputs[name]} cannot start from zeros: "
+                "only its batch axis may be free."
             )
     return dict(state)
 

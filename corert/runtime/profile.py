@@ -12,7 +12,7 @@ import numpy as np
 from corert.errors import RefusedError
 from corert.runtime.executor import Workspace
 from corert.runtime.model import Model
-from corert.runtime.program import Graph, Node
+from corert.runtime.program import Graph, Node, listed
 from corert.runtime.segment import StepInfo
 
 _MEASURING_SECONDS = 1.0
@@ -25,15 +25,15 @@ def example_feeds(
     program, shapes = model.program, dict(shapes or {})
     if unknown := shapes.keys() - {spec.name for spec in model.inputs}:
         raise RefusedError(
-            f"The model has no input {min(unknown)!r}. It takes {'; '.join(map(str, model.inputs))}."
+            f"The model has no input {min(unknown)!r}. It takes {listed(model.inputs)}."
         )
     random = np.random.default_rng(0)
     feeds = {}
-    for spec in model.inputs:
+    for index, spec in enumerate(model.inputs):
         if spec.name not in shapes:
             if program.example_shapes is None:
                 return None
-            shape = list(program.example_shapes[spec.name])
+            shape = list(program.example_shapes[index])
             axis = program.row_axes.get(spec.name)
             if model.max_batch and axis is not None and not program.rows.fixed_batch:
                 shape[axis] = model.max_batch
@@ -46,7 +46,8 @@ def example_feeds(
 
 
 def recorded_run(model: Model, feeds: Mapping[str, np.ndarray]) -> list[tuple[StepInfo, float]]:
-    model.workspace.record = record = []  # type: list[tuple[StepInfo, float]]
+    record: list[tuple[StepInfo, float]] = []
+    model.workspace.record = record
     try:
         model.run(feeds)
     finally:
@@ -60,9 +61,7 @@ def profile(
     """The median time of each step, on made-up inputs. `trace` is a file for a Chrome trace."""
     feeds = example_feeds(model, shapes)
     if feeds is None:
-        raise RefusedError(
-            f"Give the shape of each input to profile with. The model takes {'; '.join(map(str, model.inputs))}."
-        )
+        raise RefusedError(f"Give each input's shape. The model takes {listed(model.inputs)}.")
     runs = [recorded_run(model, feeds)]
     deadline = time.perf_counter() + _MEASURING_SECONDS
     while len(runs) < 3 or (len(runs) < 100 and time.perf_counter() < deadline):

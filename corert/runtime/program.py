@@ -1,5 +1,6 @@
-"""A compiled model. It is plain data: the compiler writes it, the cache keeps it, workers run it."""
+"""A compiled model. It is plain data, which the compiler writes and the cache keeps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -61,6 +62,8 @@ class RowGraph:
     """Why rows cannot share a call. If they can, the outputs have their rows on axis 0 too."""
     fixed_batch: int | None = None
     """The only batch size that the graph takes. A lone row is repeated to fill it."""
+    unbatched: frozenset[str] = frozenset()
+    """Outputs with no batch axis, such as a list of detections. A lone row gets the whole."""
 
 
 @dataclass(frozen=True)
@@ -117,10 +120,14 @@ class Program(Signature):
     row_axes: dict[str, int]
     """The batch axis of each input of `graph` that has one."""
     packed: PackedGraph | None
-    example_shapes: dict[str, Shape] | None
+    example_shapes: tuple[Shape, ...] | None
     """Input shapes that the graph accepts, if the compiler found any."""
     declined: tuple[str, ...]
     """Optimisations that were considered and not made, each with its reason."""
+
+
+def listed(specs: Iterable[TensorSpec]) -> str:
+    return "; ".join(map(str, specs)) or "nothing"
 
 
 def compute_type(dtype: np.dtype) -> np.dtype:

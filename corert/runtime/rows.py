@@ -91,8 +91,8 @@ def _run_alone(rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace) -> 
             for feed in inputs
         ]
     return [
-        output[0, ...] if output.shape[:1] == (copies,) else output
-        for output in workspace.run(rows.graph, inputs)
+        output[0, ...] if output.shape[:1] == (copies,) and name not in rows.unbatched else output
+        for name, output in zip(rows.graph.outputs, workspace.run(rows.graph, inputs), strict=True)
     ]
 
 
@@ -102,7 +102,7 @@ def _fastest_batch(single: Segment) -> int:
 
 
 def _tilings(count: int, batch: int) -> Iterator[tuple[int, int, int]]:
-    """(first row, rows in a batch, batches). The tail goes in powers of two, which keeps bindings few."""
+    """(first row, rows in a batch, batches). A tail in powers of two keeps the bindings few."""
     start, size = 0, batch
     while start < count:
         if tiles := (count - start) // size:

@@ -190,7 +190,7 @@ def _feed_tensor(binder: Binder, feed: Feed, externals: list[Buffer]) -> Tensor:
 
 
 def _result_tensor(binder: Binder, tensor: Tensor) -> Tensor:
-    """A row-major tensor in the caller's memory. Where it can, the last step writes straight there."""
+    """A row-major tensor in the caller's memory, written there directly where that is possible."""
     buffer = tensor.buffer
     if not (
         buffer.in_arena and buffer.parent is None and tensor.fills_buffer and tensor.is_dense()
@@ -211,7 +211,7 @@ def _packed(step: Any, source: Tensor | None) -> Tensor:
 
 def _describe(emitted: Emitted, step: Any) -> StepInfo:
     present = [operand for operand in emitted.operands if operand is not None]
-    output = present[-1]
+    output = emitted.operands[3 if "post" in emitted.attributes else -1] or present[-1]
     if output.is_dense():
         layout = "plain"
     elif output.rank > 2 and output.is_dense(channels_last(output.rank)):

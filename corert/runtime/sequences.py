@@ -71,11 +71,15 @@ class PackedRunner:
         per_token: dict[str, np.ndarray] = {}
 
         def keep(
-            into: dict[str, np.ndarray], name: str, size: int, places: object, values: np.ndarray
+            into: dict[str, np.ndarray],
+            name: str,
+            size: int,
+            places: np.ndarray | list[int],
+            values: np.ndarray,
         ) -> None:
             if name not in into:
                 into[name] = np.empty((size, *values.shape[1:]), values.dtype)
-            into[name][places] = values  # type: ignore[index]
+            into[name][places] = values
 
         for rows in _batches(lengths.tolist(), self._max_batch or BATCH_TOKENS):
             bounds = offsets_of(lengths[rows])

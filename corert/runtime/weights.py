@@ -32,7 +32,7 @@ def key_of(array: np.ndarray) -> str:
     mapping = _mapping_under(array)
     if mapping is not None and array.flags.c_contiguous and array.nbytes == mapping.nbytes:
         return _keys[id(mapping)]
-    return sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8)).hexdigest()
+    return sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
 
 
 def packed(
@@ -54,7 +54,7 @@ def packed(
 
 
 def fetch(key: str, size: int, make: Callable[[], np.ndarray]) -> np.ndarray:
-    """Map the `size` bytes stored under `key`, first storing what `make` gives if there are none."""
+    """Map the `size` bytes under `key`. If there are none, first store what `make` gives."""
     with _lock:
         if (known := _mapped.get(key)) is not None:
             return known

@@ -1,4 +1,4 @@
-// A dense layer, or a 1x1 convolution, on our own tile. It has the operands of oneDNN's layers.
+// A dense layer on our own tile. It has the operands of oneDNN's layers.
 #include "epilogue.h"
 #include "loops.h"
 

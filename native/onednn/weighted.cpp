@@ -15,7 +15,9 @@ constexpr size_t kFirstPostOperand = 4;
 dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
                         std::vector<Argument>& arguments) {
   static const std::map<std::string, algorithm> binary = {{"add", algorithm::binary_add},
-                                                          {"mul", algorithm::binary_mul}};
+                                                          {"mul", algorithm::binary_mul},
+                                                          {"max", algorithm::binary_max},
+                                                          {"min", algorithm::binary_min}};
   const auto names = attributes.texts("post");
   const auto alphas = attributes.numbers("alphas"), betas = attributes.numbers("betas");
   dnnl::post_ops chain;
@@ -29,6 +31,11 @@ dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
       // With a slope of zero oneDNN turns NaN into 0. With a denormal one it multiplies, which
       // keeps NaN, and gives exactly zero below zero since plans run with denormals flushed.
       chain.append_eltwise(algorithm::eltwise_relu, std::numeric_limits<float>::denorm_min(), 0);
+    } else if (name == "prelu") {
+      const Operand& slopes = operands.at(next);
+      require(slopes.size() == operands[3].shape.at(1), "PReLU needs a slope for each channel");
+      chain.append_prelu(1 << 1);
+      arguments.push_back({slot | DNNL_ARG_WEIGHTS, next++, describe(slopes)});
     } else if (binary.contains(name)) {
       const memory::desc other = describe(operands.at(next));
       chain.append_binary(binary.at(name), other);
@@ -40,7 +47,8 @@ dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
   return chain;
 }
 
-// `make(input, weights, bias, output, attributes)` gives the primitive descriptor.
+// `make(input, weights, bias, output, attributes)` gives the primitive descriptor. A
+// `usual_batch` of 0 pins no layout.
 template <class Make>
 Step weighted_step(const Operands& operands, const Attributes& attributes, int64_t usual_batch,
                    Make make) {
@@ -55,7 +63,7 @@ Step weighted_step(const Operands& operands, const Attributes& attributes, int64
   const memory::desc any(given.get_dims(), given.get_data_type(), memory::format_tag::any);
   auto chosen = make(input, pack ? any : given, bias, output, fused);
 
-  if (pack) {
+  if (pack && usual_batch) {
     // oneDNN's favourite layout changes with the batch size. Keep to that of one size wherever the
     // same implementation takes it, so that a weight is packed once.
     const auto usual = [&](Operand operand) {
@@ -86,13 +94,40 @@ Step weighted_step(const Operands& operands, const Attributes& attributes, int64
   return step;
 }
 
+// Convolutions take no layout but their favourite. Where that is not the one for a single image,
+// the images run one by one, so that a weight is still packed once.
+template <Factory kMake>
+Step in_one_layout(const Operands& operands, const Attributes& attributes) {
+  const int64_t images = operands.at(3).shape.at(0);
+  Step whole = kMake(operands, attributes);
+  if (images == 1 || !whole.packing.pack) return whole;
+  Operands one = operands;
+  Dims image_bytes(one.size());
+  for (size_t index = 0; index < one.size(); ++index) {
+    if (index == 1 || index == 2 || one[index].shape.at(0) != images) continue;
+    one[index].shape[0] = 1;
+    image_bytes[index] = one[index].strides[0] * one[index].item_bytes;
+  }
+  Step single = kMake(one, attributes);
+  if (single.packing.name == whole.packing.name) return whole;
+  single.run = [=, run = single.run](const Call& call) {
+    std::vector<void*> data(image_bytes.size());
+    for (int64_t image = 0; image < images; ++image) {
+      for (size_t index = 0; index < data.size(); ++index)
+        data[index] = call.at<char>(index) + image * image_bytes[index];
+      run({data.data(), call.scratch});
+    }
+  };
+  return single;
+}
+
 template <class Primitive, algorithm kAlgorithm>
 Step windowed(const Operands& operands, const Attributes& attributes) {
   const Dims strides = attributes.integers("strides"), gaps = dilation_gaps(attributes),
              before = attributes.integers("before"), after = attributes.integers("after");
   for (const Dims& each : {strides, gaps, before, after})
     require(each.size() + 2 == operands.at(0).rank(), "a window needs one number for each axis");
-  return weighted_step(operands, attributes, 1,
+  return weighted_step(operands, attributes, 0,
                        [&](const auto& input, const auto& weights, const auto& bias,
                            const auto& output, const auto& fused) {
                          return typename Primitive::primitive_desc(
@@ -111,10 +146,12 @@ Step dense(const Operands& operands, const Attributes& attributes) {
                        });
 }
 
-const Registration kConvolution("convolution",
-                                windowed<dnnl::convolution_forward, algorithm::convolution_direct>);
+const Registration kConvolution(
+    "convolution",
+    in_one_layout<windowed<dnnl::convolution_forward, algorithm::convolution_direct>>);
 const Registration kDeconvolution(
-    "deconvolution", windowed<dnnl::deconvolution_forward, algorithm::deconvolution_direct>);
+    "deconvolution",
+    in_one_layout<windowed<dnnl::deconvolution_forward, algorithm::deconvolution_direct>>);
 const Registration kDense("dense", dense);
 
 }  // namespace

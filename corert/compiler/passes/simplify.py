@@ -9,7 +9,7 @@ from corert.runtime.program import Node
 
 def simplify(r: Rewriter, node: Node) -> Value | None:
     rule = _RULES.get(node.op)
-    return rule and rule(r, node)  # type: ignore[return-value]
+    return rule(r, node) if rule else None
 
 
 def _cast(r: Rewriter, node: Node) -> Value | None:

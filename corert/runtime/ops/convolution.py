@@ -7,7 +7,8 @@ import numpy as np
 
 from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
-from corert.runtime.ops.choice import OWN_GEMM_IS_FASTER, choose
+from corert.runtime.ops.choice import choose
+from corert.runtime.ops.integer_layers import int16_layer
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
 from corert.runtime.ops.window import Placement, Window
 from corert.runtime.tensor import Tensor, channels_last
@@ -29,6 +30,7 @@ def conv(
     window: Window,
     groups: int,
     post: Sequence[PostOp],
+    precision: str = "float32",
 ) -> Tensor:
     if (
         x.rank != weights.rank
@@ -44,19 +46,14 @@ def conv(
     channels = weights.shape[0]
     if bias is not None and bias.shape != (channels,):
         raise ValueError(f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
+    if precision == "int16":
+        return emit_layer(b, int16_layer(b, x, weights, bias, window, groups), post, extras)
     placement = window.place(x.shape[2:], weights.shape[2:])
     shape, order = (x.shape[0], channels, *placement.outputs), channels_last(x.rank)
     flops = 2 * prod(shape) * prod(weights.shape[1:])
-    own = _own_kernels(x, weights, groups, placement)
-    kernel, prefer = choose(b, own, next((name for name, fast in own.items() if fast), None))
+    kernel, prefer = choose(b, _winograd(x, weights, groups, placement))
     weights = b.arrange(weights)
-    if kernel == "gemm":
-        weights = b.reshape(weights, weights.shape[:2])
-        for axis, (size, stride) in enumerate(
-            zip(placement.outputs, placement.strides, strict=True), 2
-        ):
-            x = x.narrowed(axis, 0, size, stride)
-    elif groups > 1:
+    if groups > 1:
         weights = b.arrange(b.reshape(weights, (groups, channels // groups, *weights.shape[1:])))
     layer = Layer(
         kernel=kernel or "convolution",
@@ -71,18 +68,14 @@ def conv(
     return emit_layer(b, layer, post, extras)
 
 
-def _own_kernels(x: Tensor, weights: Tensor, groups: int, placement: Placement) -> dict[str, bool]:
-    """Those that fit the layer, each with whether it is faster there than oneDNN."""
-    kernel = weights.shape[2:]
-    if groups > 1 or x.known or not weights.known or not weights.size:
-        return {}
-    if set(kernel) == {1} and not any((*placement.before, *placement.after)):
-        return {"gemm": OWN_GEMM_IS_FASTER}
-    if (
-        kernel == (3, 3)
+def _winograd(x: Tensor, weights: Tensor, groups: int, placement: Placement) -> dict[str, bool]:
+    fits = (
+        groups == 1
+        and weights.known
+        and not x.known
+        and weights.shape[2:] == (3, 3)
         and {*placement.strides, *placement.dilations} == {1}
         and x.shape[1] >= _WINOGRAD_LEAST_CHANNELS
-    ):
-        wide = min(weights.shape[:2]) >= _WINOGRAD_FAST_FROM_CHANNELS
-        return {"winograd": wide and min(placement.outputs) >= _WINOGRAD_FAST_FROM_SIZE}
-    return {}
+    )
+    wide = min(weights.shape[:2]) >= _WINOGRAD_FAST_FROM_CHANNELS
+    return {"winograd": wide and min(placement.outputs) >= _WINOGRAD_FAST_FROM_SIZE} if fits else {}

@@ -17,8 +17,8 @@ FIRST_EXTRA = 3
 """A layer's inputs are its data, weights and bias, and then the extras."""
 
 _ONEDNN_KERNELS = ("convolution", "deconvolution", "dense")
-_ONEDNN_LACKS = ("prelu",)
 _OWN_EPILOGUE_LACKS = ("abs", "elu", "mish", "softplus", "tanh")
+OWN_ACTIVATIONS = ACTIVATIONS.difference(_OWN_EPILOGUE_LACKS)
 
 
 def layer_mixes(axes: Callable[[Tensor], Collection[int]]) -> Mixing:
@@ -43,6 +43,9 @@ class Layer:
     kernel_shape: Shape
     kernel_order: Shape
     attributes: dict[str, Any]
+    trailing: tuple[Tensor | None, ...] = ()
+    """Operands that follow those of the post-ops."""
+    dtype: Any = "float32"
 
     def kernel_view(self, x: Tensor) -> Tensor:
         return x.view(self.kernel_shape, dense_strides(self.kernel_shape, self.kernel_order))
@@ -50,21 +53,20 @@ class Layer:
 
 def emit_layer(b: Binder, layer: Layer, post: Sequence[PostOp], extras: Sequence[Tensor]) -> Tensor:
     """Post-ops whose operands turn out not to fit the kernel run as steps of their own."""
-    data = layer.operands[0]
     waiting, remaining = list(extras), list(post)
     fused: list[PostOp] = []
     operands: list[Tensor] = []
     output = None
-    lacking = _ONEDNN_LACKS if layer.kernel in _ONEDNN_KERNELS else _OWN_EPILOGUE_LACKS
+    lacking = () if layer.kernel in _ONEDNN_KERNELS else _OWN_EPILOGUE_LACKS
     while remaining and remaining[0][0] not in lacking:
         name, alpha, beta = remaining[0]
         if name not in ACTIVATIONS:
             extra = waiting[0]
-            if extra.dtype != data.dtype:
+            if extra.dtype != layer.dtype:
                 break
-            if extra.shape == layer.shape:
+            if extra.shape == layer.shape and name != "prelu":
                 dense = b.arrange(extra, layer.order)
-                others = [*layer.operands, *waiting[1:], *operands]
+                others = [*layer.operands, *layer.trailing, *waiting[1:], *operands]
                 if (
                     name == "add"
                     and output is None
@@ -86,11 +88,12 @@ def emit_layer(b: Binder, layer: Layer, post: Sequence[PostOp], extras: Sequence
         fused.append((name, alpha, beta))
         remaining.pop(0)
 
-    output = output or b.empty(layer.shape, data.dtype, [*layer.operands, *operands], layer.order)
+    sources = [*layer.operands, *operands, *layer.trailing]
+    output = output or b.empty(layer.shape, layer.dtype, sources, layer.order)
     if output.size:
         b.emit(
             layer.kernel,
-            [*layer.operands, layer.kernel_view(output), *operands],
+            [*layer.operands, layer.kernel_view(output), *operands, *layer.trailing],
             post=[name for name, _, _ in fused],
             alphas=[float(alpha) for _, alpha, _ in fused],
             betas=[float(beta) for _, _, beta in fused],

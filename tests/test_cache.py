@@ -1,0 +1,102 @@
+"""The compile cache: private, capped, and whole after kills, races and damage."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import corert
+from corert import cache
+from tests.graphs import assert_close, noise, save
+
+RUN = """
+import sys, numpy, corert
+y = corert.compile(sys.argv[1]).run({"x": numpy.ones((2, 512))})["y"]
+print(y.sum(), "onnx" in sys.modules)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CORERT_CACHE", str(tmp_path / "cache"))
+    return cache.root()
+
+
+def network(tmp_path, seed=0):
+    text = "(float[n,512] x) => (float[n,512] y) { y = MatMul(x, w) }"
+    return save(tmp_path, text, w=noise(512, 512, seed=seed))
+
+
+def start(path):
+    return subprocess.Popen([sys.executable, "-c", RUN, path], stdout=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    """Checks the result, and says whether onnx was imported."""
+    total, imported = process.communicate()[0].split()
+    assert float(total) == pytest.approx(2 * noise(512, 512).sum(), rel=1e-4)
+    return imported == "True"
+
+
+def test_processes_fill_it_at_once_and_a_warm_start_does_not_import_onnx(tmp_path, folder):
+    path = network(tmp_path)
+    assert any([finish(process) for process in [start(path) for _ in range(3)]])  # noqa: C419
+    assert len(list(folder.glob("programs/*"))) == 1
+    assert not finish(start(path))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda file: os.truncate(file, 10), lambda file: shutil.rmtree(file.parent), os.unlink],
+)
+def test_damaged_and_dropped_entries_are_made_again(tmp_path, folder, damage):
+    path = network(tmp_path)
+    finish(start(path))
+    for file in list(folder.glob("weights/*/data")):
+        damage(file)
+    assert finish(start(path))
+    for file in list(folder.glob("*/*/data")):
+        damage(file)
+    assert finish(start(path))
+
+
+def test_a_build_that_is_killed_leaves_nothing_behind(folder):
+    build = "lambda folder: ((folder / 'half').write_text('x'), os.kill(os.getpid(), 9))"
+    code = f"import os; from corert import cache; [cache.entry('kind', 'key', {build})]"
+    for key in "key", "other":
+        killed = subprocess.run([sys.executable, "-c", code.replace("'key'", repr(key))])
+        assert killed.returncode == -signal.SIGKILL
+    entry = cache.entry("kind", "key", lambda folder: (folder / "whole").write_text("x"))
+    assert list(folder.glob("kind/*/*")) == [entry / "whole"]
+
+
+def test_a_changed_model_is_compiled_again(tmp_path):
+    x = noise(2, 512)
+    for seed in range(3):
+        assert_close(
+            corert.compile(network(tmp_path, seed)).run({"x": x})["y"],
+            x @ noise(512, 512, seed=seed),
+        )
+
+
+@pytest.mark.parametrize("megabytes", [5, 0])
+def test_it_keeps_to_its_limit_and_running_models_survive(tmp_path, folder, monkeypatch, megabytes):
+    monkeypatch.setenv("CORERT_CACHE_MB", str(megabytes))
+    seeds, x = range(10 + 10 * megabytes, 16 + 10 * megabytes), noise(2, 512)
+    models = [corert.compile(network(tmp_path, seed)) for seed in seeds]
+    for seed, model in zip(seeds, models, strict=True):
+        assert_close(model.run({"x": x})["y"], x @ noise(512, 512, seed=seed))
+    newest = 512 * 512 * 4
+    assert sum(file.stat().st_size for file in folder.glob("*/*/*")) <= max(
+        megabytes * 10**6, newest
+    )
+
+
+def test_it_is_private(tmp_path, folder):
+    assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o777)
+    with pytest.raises(corert.RefusedError, match="others can write"):
+        corert.compile(network(tmp_path))
