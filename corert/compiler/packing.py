@@ -13,6 +13,7 @@ from corert.compiler.independence import MixedError, Place, carry, scaling_axis
 from corert.compiler.probe import Facts, find_facts
 from corert.compiler.rewriter import Rewriter
 from corert.runtime.operator import OPERATORS
+from corert.runtime.ops.integer_levels import DYNAMIC
 from corert.runtime.ops.views import RESHAPES
 from corert.runtime.program import Graph, Node, PackedGraph, Pooling, RowGraph, TensorSpec
 
@@ -102,6 +103,8 @@ class _Cutter:
             return node.outputs
         if from_body and node.op == "attention":
             return self._attention(node, original)
+        if from_body and node.op in DYNAMIC:
+            return self._each_sequence(node, original)
         if from_body or self._is_embedding(original):
             return self._token_by_token(node, original)
         return None
@@ -118,7 +121,7 @@ class _Cutter:
         table = self.facts.graph.constants.get(node.inputs[0]) if node.op == "gather" else None
         return (
             table is not None
-            and table.dtype.kind == "f"
+            and (table.dtype.kind == "f" or (table.dtype.name.endswith("int8") and table.ndim == 2))
             and self._token_axis(node.inputs[1]) is not None
         )
 
@@ -148,6 +151,12 @@ class _Cutter:
         return self.r.add(
             "expand" if node.op == "expand" else "reshape", node.inputs[0], self.r.integers(shape)
         )
+
+    def _each_sequence(self, node: Node, original: Node) -> Sequence[Value]:
+        """Dynamic quantisation measures its scale over one sequence's tokens."""
+        axis = self.body[original.inputs[0]]
+        self.body.update(dict.fromkeys(node.outputs, axis))
+        return self.r.add_many(node.op, len(node.outputs), node.inputs[0], self.offsets, axis=axis)
 
     def _attention(self, node: Node, original: Node) -> Value:
         rank = self.short.tensors[node.outputs[0]].rank

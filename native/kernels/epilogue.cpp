@@ -16,6 +16,12 @@ Floats clip(Floats x, float low, float high) {
 
 Floats relu(Floats x) { return maximum(Floats{}, x); }
 
+// Halves go to the even neighbour. From 2^23 on, every float is whole.
+Floats nearest_whole(Floats x) {
+  const Floats rounder = x < 0 ? splat(-0x1p23f) : splat(0x1p23f);
+  return maximum(x, -x) < 0x1p23f ? x + rounder - rounder : x;
+}
+
 Floats sigmoid(Floats x) { return 1 / (1 + exponential(clip(-x, -88, 88))); }
 
 // relu(x) - |x| * tail(|x|). The logarithm of the normal distribution's tail is nearly a parabola,
@@ -42,7 +48,9 @@ template <class Activation>
       const Floats other = read(operand.row(row) + column);
       x = join == Stage::kAdd        ? x + other * weight
           : join == Stage::kMultiply ? x * other
-                                     : (x < 0 ? x * other : x);
+          : join == Stage::kSlope    ? (x < 0 ? x * other : x)
+          : join == Stage::kAtLeast  ? maximum(other, x)
+                                     : (other < x ? other : x);
     }
     return Activation()(x, alpha, beta);
   };
@@ -74,6 +82,7 @@ template <class Activation>
 const std::map<std::string, Epilogue::StageKernel> kActivations = {
     {"", ACTIVATION(x)},
     {"relu", ACTIVATION(relu(x))},
+    {"round", ACTIVATION(nearest_whole(x))},
     {"leaky_relu", ACTIVATION(x < 0 ? x * alpha : x)},
     {"linear", ACTIVATION(x * alpha + beta)},
     {"clip", ACTIVATION(clip(x, alpha, beta))},
@@ -98,7 +107,8 @@ bool channels_innermost(const Operand& operand) {
 Epilogue::Epilogue(const Operands& operands, const Attributes& attributes)
     : stages_(1), whole_operands_{kOutput} {
   const Operand& output = operands.at(kOutput);
-  require(output.is<float>() && channels_innermost(output), "the output must be channels-last");
+  require(channels_innermost(output), "the output must be channels-last");
+  stores_ = output.is<float>();
   channels_ = output.shape[1];
   require(!operands[kBias].present() || operands[kBias].is_dense<float>({channels_}),
           "the bias needs one value for each channel");
@@ -118,8 +128,11 @@ Epilogue::Epilogue(const Operands& operands, const Attributes& attributes)
       stage.beta = betas.at(index);
       continue;
     }
-    require(name == "sum" || name == "add" || name == "mul" || name == "prelu", "no such post-op");
-    stage.join = name == "mul" ? Stage::kMultiply : name == "prelu" ? Stage::kSlope : Stage::kAdd;
+    static const std::map<std::string, decltype(stage.join)> kJoins = {
+        {"sum", Stage::kAdd},     {"add", Stage::kAdd},     {"mul", Stage::kMultiply},
+        {"prelu", Stage::kSlope}, {"max", Stage::kAtLeast}, {"min", Stage::kAtMost}};
+    require(kJoins.contains(name), "no such post-op");
+    stage.join = kJoins.at(name);
     stage.weight = alphas.at(index);
     stage.operand = name == "sum" ? kOutput : next++;
     const Operand& other = operands.at(stage.operand);
@@ -143,7 +156,7 @@ void Epilogue::finish(const Call& call, Matrix tile, const Block& block) const {
     const Matrix operand =
         stage.join == Stage::kNone ? Matrix{} : part_of(stage.operand, stage.per_channel);
     stage.kernel(stage, bias, operand, tile,
-                 &stage == &stages_.back() ? part_of(kOutput, false) : tile, block.rows,
+                 stores_ && &stage == &stages_.back() ? part_of(kOutput, false) : tile, block.rows,
                  block.columns);
     bias = nullptr;
   }

@@ -18,7 +18,8 @@ class Epilogue {
   // Checks the bias, the output and the post-ops' operands. Channels are axis 1, and innermost.
   Epilogue(const Operands& operands, const Attributes& attributes);
 
-  // `tile` holds the block's products in rows of whole vectors. It is overwritten.
+  // `tile` holds the block's products in rows of whole vectors. It is overwritten. If the output
+  // is not float32, the results stay in the tile.
   void finish(const Call& call, Matrix tile, const Block& block) const;
 
   // Starts fetching the memory that `finish` will touch.
@@ -35,7 +36,7 @@ class Epilogue {
                                Matrix to, int64_t rows, int64_t columns);
   // One pass over the tile: an operand joins, and then an activation is applied.
   struct Stage {
-    enum { kNone, kAdd, kMultiply, kSlope } join = kNone;
+    enum { kNone, kAdd, kMultiply, kSlope, kAtLeast, kAtMost } join = kNone;
     size_t operand = 0;
     bool per_channel = false;
     float weight = 1, alpha = 0, beta = 0;
@@ -44,6 +45,7 @@ class Epilogue {
 
  private:
   int64_t channels_;
+  bool stores_;
   std::vector<Stage> stages_;
   std::vector<size_t> whole_operands_;
 };

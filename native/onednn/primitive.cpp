@@ -51,6 +51,7 @@ dnnl::algorithm activation_algorithm(const std::string& name) {
       {"abs", eltwise_abs},
       {"clip", eltwise_clip_v2},
       {"elu", eltwise_elu},
+      {"round", eltwise_round},
       {"gelu", eltwise_gelu_erf},
       {"gelu_tanh", eltwise_gelu_tanh},
       {"hard_sigmoid", eltwise_hardsigmoid},

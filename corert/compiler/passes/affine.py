@@ -36,7 +36,7 @@ def fold_affine(r: Rewriter, node: Node) -> Value | None:
         assert weights is not None
         if layer.op == "conv":
             rank = weights.ndim
-        vector = _channel_vector(
+        vector = channel_vector(
             constant, rank, 1 if layer.op == "conv" else rank - 1, len(weights)
         )
         if vector is None or (bias is not None and bias.shape != vector.shape):
@@ -68,7 +68,7 @@ def fold_affine(r: Rewriter, node: Node) -> Value | None:
     return None
 
 
-def _channel_vector(constant: np.ndarray, rank: int, axis: int, channels: int) -> np.ndarray | None:
+def channel_vector(constant: np.ndarray, rank: int, axis: int, channels: int) -> np.ndarray | None:
     aligned = (1,) * (rank - constant.ndim) + constant.shape
     if constant.ndim > rank or aligned[axis] != constant.size or constant.size not in (1, channels):
         return None

@@ -5,8 +5,8 @@ from corert.compiler.rewriter import Rewriter, either_way
 from corert.runtime.ops.elementwise import ACTIVATIONS
 from corert.runtime.program import Node
 
-LAYERS = ("conv", "deconv", "dense")
-_MOST_POST_OPS = 8
+LAYERS = ("conv", "deconv", "dense", "int8_layer", "bit_conv")
+MOST_POST_OPS = 12
 
 
 def fuse_post_op(r: Rewriter, node: Node) -> Value | None:
@@ -18,7 +18,7 @@ def fuse_post_op(r: Rewriter, node: Node) -> Value | None:
         return None
     layers = [(layer, other) for x, other in choices if (layer := r.made_by(x, *LAYERS))]
     for layer, other in sorted(layers, key=lambda choice: r.uses(choice[0].outputs[0])):
-        if len(layer.attributes["post"]) >= _MOST_POST_OPS or not r.is_private(layer, node):
+        if len(layer.attributes["post"]) >= MOST_POST_OPS or not r.is_private(layer, node):
             continue
         name, alpha, beta = (
             node.op,

@@ -1,0 +1,158 @@
+"""Turns a float layer into an integer one where its input and its weights both lie on levels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from corert.compiler.builder import Value
+from corert.compiler.passes.quantized_forms import grid_of, quantized
+from corert.compiler.rewriter import Rewriter, either_way
+from corert.runtime.ops.integer_levels import Grid
+from corert.runtime.program import Node
+
+# A group's columns are rounded up to whole tiles, so that narrow groups are faster in float32.
+_LEAST_GROUP_COLUMNS = 8
+_LARGEST_LEVEL = 255
+_ROUNDING = 1e-6
+
+
+def use_int8_layer(r: Rewriter, node: Node) -> Value | None:
+    weights = r.value(node.inputs[1]) if node.op in ("conv", "dense") else None
+    if weights is None or weights.dtype != np.float32 or not weights.size:
+        return None
+    if not (found := _levels(r, node.inputs[0])):
+        return None
+    groups = node.attributes.get("groups", 1)
+    if groups > 1 and len(weights) < groups * _LEAST_GROUP_COLUMNS:
+        r.decline(node, "groups this narrow are faster in float32 than in integers")
+        return None
+    if not (whole := whole_multiples(weights)):
+        r.decline(node, "its input is quantised to 8 bits, but its weights are not")
+        return None
+    return r.add(
+        "int8_layer",
+        found.levels,
+        r.constant(whole[0]),
+        node.inputs[2],
+        r.constant(whole[1] * found.fixed_scale, np.float32),
+        found.measured_scale,
+        found.zero,
+        *node.inputs[3:],
+        window=node.attributes.get("window"),
+        groups=groups,
+        post=node.attributes["post"],
+        grid=None,
+        residual_grid=None,
+    )
+
+
+def whole_multiples(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The weights as the smallest whole numbers times a step for each output, if 8 bits hold them.
+
+    They are found from the floats, because exporters and earlier passes multiply the scales in.
+    """
+    rows = weights.reshape(len(weights), -1)
+    peaks = np.abs(rows).max(axis=1)
+    if not np.isfinite(peaks).all():
+        return None
+    shares = rows / np.where(peaks, peaks, 1)[:, None]
+    candidates = np.arange(1, _LARGEST_LEVEL + 1, dtype=np.float32)
+    possible = np.ones((len(rows), len(candidates)), bool)
+    unsettled, witnesses = np.arange(len(rows)), shares[:, 0]
+    # The weight that fits a row's first candidate worst rules out most of the others too.
+    while len(unsettled):
+        tried = witnesses[:, None] * candidates
+        possible[unsettled] &= np.abs(tried - np.rint(tried)) <= _ROUNDING * candidates
+        if not possible[unsettled].any(axis=1).all():
+            return None
+        largest = candidates[possible[unsettled].argmax(axis=1)]
+        levels = shares[unsettled] * largest[:, None]
+        errors = np.abs(levels - np.rint(levels))
+        off = errors.max(axis=1) > _ROUNDING * largest
+        unsettled = unsettled[off]
+        witnesses = shares[unsettled, errors.argmax(axis=1)[off]]
+    largest = candidates[possible.argmax(axis=1)]
+    levels = np.rint(shares * largest[:, None]).reshape(weights.shape)
+    narrow = levels.min() >= -128 and levels.max() <= 127
+    return levels.astype(np.int8 if narrow else np.int16, order="C"), peaks.astype(
+        np.float64
+    ) / largest
+
+
+class _Levels(NamedTuple):
+    levels: Value
+    zero: Value
+    fixed_scale: float = 1.0
+    measured_scale: Value | None = None
+
+
+def _levels(r: Rewriter, x: Value) -> _Levels | None:
+    if (source := r.made_by(x, "dequantize")) and (grid := grid_of(r, source)):
+        return _Levels(source.inputs[0], r.constant(grid.zero, grid.dtype), grid.scale)
+    origins = r.origins
+    if source := r.made_by(x, "dynamic_round"):
+        r.origins = source.origins
+        levels, scale, zero = r.add_many("dynamic_levels", 3, *source.inputs, **source.attributes)
+        r.origins = origins
+        return _Levels(levels, zero, measured_scale=scale)
+    if grid := _grid_by_arithmetic(r, x):
+        return _Levels(quantized(r, x, grid), r.constant(grid.zero, grid.dtype), grid.scale)
+    return None
+
+
+class _Range(NamedTuple):
+    """The values from `low` to `high`. With a `step`, only `start` plus its whole multiples."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    step: float = 0.0
+    start: float = 0.0
+
+    def mapped(self, factor: float, shift: float) -> "_Range":
+        low, high = sorted((self.low * factor + shift, self.high * factor + shift))
+        return _Range(low, high, abs(self.step * factor), self.start * factor + shift)
+
+    def holds(self, value: float) -> bool:
+        """Whether a number lies on the steps, to within float32's rounding."""
+        count = (value - self.start) / self.step if self.step else np.nan
+        return (
+            bool(np.isfinite(count)) and abs(count - round(count)) <= _ROUNDING * _LARGEST_LEVEL / 4
+        )
+
+    def clipped(self, low: float, high: float) -> "_Range":
+        stays = (low <= self.low or self.holds(low)) and (high >= self.high or self.holds(high))
+        bounds = (min(max(bound, low), high) for bound in self[:2])
+        return _Range(*bounds, self.step * stays, self.start)  # type: ignore[call-arg]
+
+
+def _grid_by_arithmetic(r: Rewriter, x: Value) -> Grid | None:
+    """The grid of a fake quantisation that is spelled out with one number for all channels."""
+    values = _range(r, x)
+    low, high = min(values.low, 0), max(values.high, 0)
+    if not values.holds(0) or not (high - low) / values.step < _LARGEST_LEVEL + 0.5:
+        return None
+    return Grid.of(np.array(values.step, np.float32), np.array(round(-low / values.step), np.uint8))
+
+
+def _range(r: Rewriter, x: Value, depth: int = 12) -> _Range:
+    node = r.producers.get(x)
+    if node is None or not depth:
+        return _Range()
+    if node.op in ("round", "clip", "relu"):
+        inner = _range(r, node.inputs[0], depth - 1)
+        if node.op == "round":
+            return _Range(float(np.rint(inner.low)), float(np.rint(inner.high)), 1.0)
+        return inner.clipped(node.attributes.get("alpha", 0.0), node.attributes.get("beta", np.inf))
+    for operand, other in (
+        either_way(node) if node.op in ("add", "sub", "mul", "div", "max", "min") else ()
+    ):
+        if (number := r.scalar(other, x)) is None or not np.isfinite(number):
+            continue
+        inner = _range(r, operand, depth - 1)
+        if node.op in ("max", "min"):
+            return inner.clipped(*((number, np.inf) if node.op == "max" else (-np.inf, number)))
+        if node.op in ("add", "sub"):
+            return inner.mapped(1, number if node.op == "add" else -number)
+        if number:
+            return inner.mapped(number if node.op == "mul" else 1 / number, 0)
+    return _Range()

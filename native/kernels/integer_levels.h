@@ -1,0 +1,86 @@
+// Conversions between floats and the 8-bit levels that stand for them.
+#pragma once
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#include "simd.h"
+#include "step.h"
+
+namespace corert {
+
+// Level q stands for (q - zero) * scale, and lies from `low` to `high`.
+struct Grid {
+  float scale = 1, zero = 0, low = 0, high = 255;
+
+  static Grid of(const std::vector<double>& given) {
+    require(given.size() == 4, "a grid is a scale, a zero point and two bounds");
+    return {static_cast<float>(given[0]), static_cast<float>(given[1]),
+            static_cast<float>(given[2]), static_cast<float>(given[3])};
+  }
+
+  // The nearest level minus the zero point, for a value that is already divided by the scale.
+  Floats nearest(Floats x) const { return rounding(x) - kRounder; }
+
+  // The nearest level, in the lowest byte of each lane.
+  Integers level(Floats x) const {
+    return reinterpret_cast<Integers>(rounding(x)) + static_cast<int32_t>(zero);
+  }
+
+ private:
+  static constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer's bits.
+
+  Floats rounding(Floats x) const {
+    const Floats raised = maximum(x, splat(low - zero)), top = splat(high - zero);
+    return (raised < top ? raised : top) + kRounder;
+  }
+};
+
+// `count` bytes, at most a vector's lanes. `flip` is 128 for signed ones, and else 0.
+inline Floats load_levels(const uint8_t* source, int64_t count, int32_t flip) {
+  uint8_t part[kLanes] = {};
+  if (count < kLanes) source = static_cast<uint8_t*>(std::memcpy(part, source, count));
+  Integers levels;
+#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(CORERT_LANES)
+  levels = reinterpret_cast<Integers>(_mm256_cvtepu8_epi32(_mm_loadu_si64(source)));
+#else
+  for (int lane = 0; lane < kLanes; ++lane) levels[lane] = source[lane];
+#endif
+  return __builtin_convertvector((levels ^ flip) - flip, Floats);
+}
+
+// Stores the lowest byte of each of the first `count` lanes.
+inline void store_levels(uint8_t* target, Integers levels, int64_t count) {
+#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(CORERT_LANES)
+  const __m256i halves =
+      _mm256_shuffle_epi8(reinterpret_cast<__m256i>(levels), _mm256_set1_epi32(0x0c080400));
+  const int64_t bytes =
+      _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1))[0];
+#else
+  using Bytes = uint8_t __attribute__((vector_size(kLanes)));
+  const Bytes bytes = __builtin_convertvector(levels, Bytes);
+#endif
+  if (count >= kLanes) return store(target, bytes);
+  for (int lane = 0; lane < count; ++lane) target[lane] = levels[lane];
+}
+
+inline Floats load_up_to(const float* source, int64_t count) {
+  return count >= kLanes ? load(source) : load_first(source, count);
+}
+
+// Calls `visit(first, lanes)` on each vector of `count` elements. `lanes` is a constant to the
+// compiler but for the last.
+template <class Visit>
+[[gnu::always_inline]] inline void each_vector(int64_t count, const Visit& visit) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes)
+    visit(first, std::integral_constant<int64_t, kLanes>());
+  if (first < count) visit(first, count - first);
+}
+
+inline bool holds_bytes(const Operand& operand) {
+  return operand.is<uint8_t>() || operand.is<int8_t>();
+}
+
+}  // namespace corert

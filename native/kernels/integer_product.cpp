@@ -1,0 +1,254 @@
+// A dense layer or a convolution in integers.
+//
+// Operands: the input as [items, positions..., reach], the weights as [columns, depth...], bias or
+// none, the output, one for each binary post-op, and then these, or none: a scale for each column,
+// a scale and a zero point for each item, and an 8-bit residual. Each position is a row of the
+// product. It reads `run` weights' inputs at each offset in `taps`, and `group_stride` further on
+// for each of `groups` equal shares of the columns.
+#include <memory>
+
+#include "integer_bits.h"
+#include "integer_output.h"
+#include "loops.h"
+
+namespace corert {
+namespace {
+
+// What may stay in the second-level cache: a block of rows, and the weights that it meets at a
+// time.
+constexpr int64_t kCachedInputBytes = 160 << 10, kCachedWeightBytes = 96 << 10;
+constexpr int64_t kBlockColumns = 64;
+
+// The offsets of the elements along the axes from `first` up to `last`, in row-major order.
+Dims offsets_along(const Operand& operand, size_t first, size_t last) {
+  Dims offsets{0};
+  for (size_t axis = first; axis < last; ++axis) {
+    Dims finer;
+    finer.reserve(offsets.size() * operand.shape[axis]);
+    for (const int64_t offset : offsets)
+      for (int64_t index = 0; index < operand.shape[axis]; ++index)
+        finer.push_back(offset + index * operand.strides[axis]);
+    offsets = std::move(finer);
+  }
+  return offsets;
+}
+
+template <class Format>
+class Product {
+  using Input = typename Format::Input;
+  using Head = Panel<Format::kColumns>;
+  static constexpr int kRows = Format::kRows, kColumns = Format::kColumns;
+  static constexpr bool kHasZero = std::is_same_v<Input, uint8_t>;
+
+ public:
+  Product(const Operands& operands, const Attributes& attributes)
+      : column_scales_(operands.size() - 4),
+        output_(operands, attributes, column_scales_ + 3),
+        weights_(operands[1]),
+        scales_(operands[column_scales_ + 1]),
+        zeros_(operands[column_scales_ + 2]),
+        patch_{attributes.integers("taps"), 0},
+        groups_(attributes.integer("groups")),
+        group_stride_(attributes.integer("group_stride")) {
+    const Operand &input = operands[0], &output = operands[3];
+    require(input.is<Input>() && input.rank() >= 2 && input.dense(input.rank() - 1) &&
+                weights_.rank() >= 2 && weights_.size() > 0 && groups_ > 0 && group_stride_ >= 0 &&
+                weights_.shape[0] == output.shape[1] && output.shape[1] % groups_ == 0,
+            "the input, the weights and the output do not fit each other");
+    positions_ = offsets_along(input, 1, input.rank() - 1);
+    item_stride_ = input.strides[0];
+    rows_ = input.shape[0] * positions_.size();
+    width_ = output.shape[1] / groups_;
+    const int64_t depth = weights_.size() / weights_.shape[0], taps = patch_.taps.size();
+    require(taps > 0 && depth % taps == 0 && rows_ * output.shape[1] == output.size(),
+            "the taps or the positions do not fit");
+    run_ = depth / taps;
+    steps_ = divide_up(run_, Format::kStepDepth) * taps;
+    patch_.run = steps_ / taps * Format::kStepInputs;
+    for (const int64_t tap : patch_.taps)
+      require(tap >= 0 && tap + (groups_ - 1) * group_stride_ + patch_.run <= input.shape.back(),
+              "a tap reaches outside the input");
+    const auto fits = [](const Operand& vector, bool typed, int64_t count) {
+      return !vector.present() || (typed && vector.shape == Dims{count});
+    };
+    const Operand& columns = operands[column_scales_];
+    require(fits(columns, columns.is<float>() && columns.dense(), output.shape[1]) &&
+                fits(scales_, scales_.is<float>(), input.shape[0]) &&
+                fits(zeros_, zeros_.is<uint8_t>(), input.shape[0]),
+            "scales are float32 and zero points uint8, one for each column or item");
+
+    panel_bytes_ = sizeof(Head) + steps_ * Format::kStepBytes;
+    group_panels_ = divide_up(width_, kColumns);
+    block_panels_ =
+        std::clamp<int64_t>(kCachedWeightBytes / panel_bytes_, 1, kBlockColumns / kColumns);
+    // Small weights stay in the cache while rows stream by. Otherwise a block of rows stays.
+    const int64_t row_bytes = sizeof(Input) * std::clamp<int64_t>(item_stride_ / positions_.size(),
+                                                                  1, patch_.run * taps),
+                  most_rows = panels_bytes() <= kCachedWeightBytes
+                                  ? 4 * kRows
+                                  : std::max<int64_t>(kCachedInputBytes / row_bytes, 10 * kRows);
+    block_rows_ = round_up(divide_up(rows_, divide_up(rows_, most_rows)), kRows);
+  }
+
+  // Room for spills is reserved for the worst weights. What is not used of it is never read.
+  int64_t packed_bytes() const {
+    const int64_t most_spills = !kHasZero ? 0 : weights_.item_bytes == 1 ? 1 : 3;
+    return panels_bytes() + groups_ * group_panels_ * steps_ * most_spills * sizeof(Spill);
+  }
+
+  std::string packing_name() const {
+    return std::string(Format::kName) + " " + std::to_string(kColumns) + " " +
+           std::to_string(run_) + " " + std::to_string(groups_);
+  }
+
+  void pack(const void* given, void* packed) const {
+    const Dims offsets = offsets_along(weights_, 1, weights_.rank());
+    const int64_t whole_run = round_up(run_, Format::kStepDepth),
+                  depth = steps_ * Format::kStepDepth;
+    std::vector<Spill> spills;
+    std::memset(packed, 0, panels_bytes());
+    for (int64_t index = 0; index < groups_ * group_panels_; ++index) {
+      Head& panel = *reinterpret_cast<Head*>(static_cast<char*>(packed) + index * panel_bytes_);
+      PanelWeights weights{std::vector<float>(kColumns * depth), depth};
+      const int64_t first = index % group_panels_ * kColumns;
+      with_type<float, int8_t, int16_t>(weights_, [&]<class T>(T) {
+        for (int64_t column = 0; column < std::min<int64_t>(kColumns, width_ - first); ++column) {
+          const T* source = static_cast<const T*>(given) +
+                            (index / group_panels_ * width_ + first + column) * weights_.strides[0];
+          for (int64_t tap = 0; tap < std::ssize(patch_.taps); ++tap)
+            for (int64_t at = 0; at < run_; ++at) {
+              const T value = source[offsets[tap * run_ + at]];
+              weights.column(column)[tap * whole_run + at] = value;
+              if constexpr (kHasZero) {
+                require(std::is_integral_v<T> && std::abs(value) <= 255, "a weight is too large");
+                panel.totals[column] += value;
+              }
+            }
+        }
+      });
+      std::fill_n(panel.scales, kColumns, 1.0f);
+      Format::pack(weights, whole_run, panel, spills);
+    }
+    std::copy(spills.begin(), spills.end(),
+              reinterpret_cast<Spill*>(static_cast<char*>(packed) + panels_bytes()));
+  }
+
+  void run(const Call& call, const char* packed) const {
+    const int64_t in_group = divide_up(group_panels_, block_panels_), across = groups_ * in_group;
+    parallel_for(divide_up(rows_, block_rows_) * across, block_rows_ * steps_,
+                 [&](int64_t begin, int64_t end, int) {
+                   for (int64_t task = begin; task < end; ++task)
+                     run_block(call, packed, task / across * block_rows_, task % across / in_group,
+                               task % in_group * block_panels_);
+                 });
+  }
+
+ private:
+  int64_t panels_bytes() const { return groups_ * group_panels_ * panel_bytes_; }
+
+  // What the rows of one register tile read, and how their sums become real numbers.
+  struct Rows {
+    const Input* inputs[kRows];
+    float scales[kRows];
+    int32_t zeros[kRows];
+  };
+
+  [[gnu::noinline]] void run_tile(const Rows& rows, const Head& panel, const Spill* spills,
+                                  Ahead ahead, const float* column_scales, float* tile) const {
+    const bool sums = output_.takes_sums();
+    Format::multiply(rows.inputs, patch_, panel, spills, ahead,
+                     [&](int row, int column, Integers sum) __attribute__((always_inline)) {
+                       if (kHasZero) sum -= load<Integers>(panel.totals + column) * rows.zeros[row];
+                       float* target = tile + row * kBlockColumns + column;
+                       if (sums) return store(target, sum);
+                       store(target, __builtin_convertvector(sum, Floats) *
+                                         (load(column_scales + column) * rows.scales[row]));
+                     });
+  }
+
+  void run_block(const Call& call, const char* packed, int64_t first_row, int64_t group,
+                 int64_t first_panel) const {
+    const int64_t last_row = std::min(first_row + block_rows_, rows_),
+                  panels = std::min(block_panels_, group_panels_ - first_panel),
+                  first_column = group * width_ + first_panel * kColumns,
+                  columns = std::min(panels * kColumns, width_ - first_panel * kColumns);
+    const auto panel = [&](int64_t index) {
+      return packed + (group * group_panels_ + first_panel + index) * panel_bytes_;
+    };
+    alignas(64) float tile[kRows * kBlockColumns], column_scales[kBlockColumns] = {};
+    const float *given = call.at<float>(column_scales_),
+                *scales = call.at<float>(column_scales_ + 1);
+    const uint8_t* zeros = call.at<uint8_t>(column_scales_ + 2);
+    for (int64_t index = 0; index < panels; ++index)
+      std::copy_n(reinterpret_cast<const Head*>(panel(index))->scales, kColumns,
+                  column_scales + index * kColumns);
+    for (int64_t column = 0; given && column < columns; ++column)
+      column_scales[column] *= given[first_column + column];
+
+    // Each tile of rows fetches its share of the next block's weights.
+    const int64_t pace = divide_up(Format::kStepBytes, divide_up(last_row - first_row, kRows));
+    int64_t item = first_row / positions_.size(), position = first_row % positions_.size();
+    for (int64_t row = first_row, fetched = 0; row < last_row; row += kRows) {
+      const Block block{row, std::min<int64_t>(kRows, last_row - row), first_column, columns};
+      Rows rows;
+      for (int index = 0; index < kRows; ++index) {
+        rows.inputs[index] =
+            call.at<Input>(0) + item * item_stride_ + positions_[position] + group * group_stride_;
+        rows.scales[index] = scales ? scales[item * scales_.strides[0]] : 1;
+        rows.zeros[index] = zeros ? zeros[item * zeros_.strides[0]] : 0;
+        if (row + index + 1 < last_row && ++position == std::ssize(positions_))
+          position = 0, ++item;
+      }
+      output_.prefetch(call, block);
+      for (int64_t index = 0; index < panels; ++index)
+        run_tile(rows, *reinterpret_cast<const Head*>(panel(index)),
+                 reinterpret_cast<const Spill*>(packed + panels_bytes()),
+                 {panel(panels + index) + fetched, pace}, column_scales + index * kColumns,
+                 tile + index * kColumns);
+      fetched += pace * steps_;
+      output_.finish(call, {tile, kBlockColumns}, block);
+    }
+  }
+
+  size_t column_scales_;  // The first of the last four operands.
+  IntegerOutput output_;
+  Operand weights_, scales_, zeros_;
+  Patch patch_;
+  int64_t groups_, group_stride_;
+  Dims positions_;
+  int64_t item_stride_, rows_, width_, run_, steps_;
+  int64_t panel_bytes_, group_panels_, block_panels_, block_rows_;
+};
+
+// Weights that are not constants are packed in the scratch memory, on each run.
+template <class Format>
+Step product_step(const Operands& operands, const Attributes& attributes) {
+  require(operands.size() >= 8, "operands are missing");
+  const auto product = std::make_shared<const Product<Format>>(operands, attributes);
+  const std::string name = std::string("corert:") + Format::kName;
+  if (attributes.integer("pack"))
+    return {[=](const Call& call) { product->run(call, call.at<char>(1)); },
+            0,
+            name,
+            {product->packing_name(), product->packed_bytes(),
+             [=](const void* given, void* packed) { product->pack(given, packed); }}};
+  return {[=](const Call& call) {
+            product->pack(call.data[1], call.scratch);
+            product->run(call, static_cast<char*>(call.scratch));
+          },
+          product->packed_bytes(), name};
+}
+
+template <template <bool> class Format>
+Step with_best_instructions(const Operands& operands, const Attributes& attributes) {
+#if defined(__AVX512F__)
+  if (__builtin_cpu_supports("avx512vnni")) return product_step<Format<true>>(operands, attributes);
+#endif
+  return product_step<Format<false>>(operands, attributes);
+}
+
+const Registration kWords("int16_product", with_best_instructions<Words>),
+    kBytes("int8_product", with_best_instructions<Bytes>), kBits("bit_product", product_step<Bits>);
+
+}  // namespace
+}  // namespace corert
