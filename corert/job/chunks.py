@@ -16,6 +16,9 @@ from corert.storage.names import split_partition
 from corert.storage.sources import Rows
 from corert.storage.stored import StoredRows
 
+_SMALL_PIECE_BYTES = 256 << 10
+"""Below this, copying pieces together costs less than going through their columns one by one."""
+
 
 @dataclass
 class Piece:
@@ -59,6 +62,8 @@ class ChunkScorer:
         """Fills in each piece's output. The pieces lie in one partition, and are scored as one."""
         bound = self._task.bound
         table = pa.concat_tables([piece.rows.table for piece in pieces if piece.rows is not None])
+        if len(pieces) > 2 and table.get_total_buffer_size() < _SMALL_PIECE_BYTES * len(pieces):
+            table = table.combine_chunks()
         starts = np.cumsum([0, *(piece.span.extent.rows for piece in pieces)])
         with self._stopwatch("hash"):
             hashes = self._hasher.hash(table)

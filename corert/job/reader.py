@@ -19,6 +19,7 @@ class Reader:
         self._task = task
         self._remote = task.source.filesystem.type_name != "local"
         self._files: dict[str, _File] = {}
+        self._closed: list[_File] = []
 
     def read(self, span: Span, most: int, upcoming: Iterable[Span]) -> Rows:
         """The span's first rows: at least one, at most `most`, and no more than a few megabytes."""
@@ -33,13 +34,18 @@ class Reader:
         for path, file in list(self._files.items()):
             if path not in wanted or not file.reaches(wanted[path].extent.start):
                 self._files.pop(path).close()
+                self._closed = [one for one in (*self._closed, file) if one.is_busy(0)]
         for path in wanted.keys() - self._files.keys():
             self._files[path] = (_FileAhead if self._remote else _File)(self._task, wanted[path])
         return self._files[span.extent.path].read(span.extent.start, min(most, span.extent.rows))
 
     def close(self) -> None:
-        while self._files:
-            self._files.popitem()[1].close()
+        """Waits for the threads that read ahead, so that none outlives the run."""
+        for file in self._files.values():
+            file.close()
+        for file in (*self._files.values(), *self._closed):
+            file.is_busy(None)
+        self._files, self._closed = {}, []
 
 
 class _File:
@@ -50,6 +56,9 @@ class _File:
 
     def reaches(self, row: int) -> bool:
         return True
+
+    def is_busy(self, after_seconds: float | None) -> bool:
+        return False
 
     def read(self, start: int, most: int) -> Rows:
         source, file, path = self._source, self._file, self._extent.path
@@ -74,7 +83,12 @@ class _FileAhead(_File):
         self._batches: SimpleQueue[Rows | Exception] = SimpleQueue()
         self._room = threading.Semaphore(1)
         self._closed = False
-        threading.Thread(target=self._fill, name="corert-read-ahead", daemon=True).start()
+        self._thread = threading.Thread(target=self._fill, name="corert-read-ahead", daemon=True)
+        self._thread.start()
+
+    def is_busy(self, after_seconds: float | None) -> bool:
+        self._thread.join(after_seconds)
+        return self._thread.is_alive()
 
     def reaches(self, row: int) -> bool:
         return row == self._position

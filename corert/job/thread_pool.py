@@ -1,6 +1,7 @@
 """Workers as threads of this process. The model, Arrow and the decoders release the GIL."""
 
 import threading
+import time
 from collections.abc import Collection
 from queue import SimpleQueue
 
@@ -9,6 +10,8 @@ from corert.job.pool import Events, Failed, Finished, Joined
 from corert.job.reuse import ReuseIndex
 from corert.job.work import Step, Task
 from corert.job.worker import Worker
+
+_CLOSE_SECONDS = 10.0
 
 
 class ThreadPool:
@@ -21,13 +24,16 @@ class ThreadPool:
         self._workers = [Worker(task, index) for _ in range(count)]
         self._steps: list[SimpleQueue[Step | None]] = [SimpleQueue() for _ in range(count)]
         self._flight = flight
+        self._threads: list[threading.Thread] = []
 
     def start(self, events: Events) -> None:
         for number in range(len(self._workers)):
             # A daemon, so that one which hangs cannot keep the process alive.
-            threading.Thread(
+            thread = threading.Thread(
                 target=self._serve, args=(number, events), name="corert-worker", daemon=True
-            ).start()
+            )
+            thread.start()
+            self._threads.append(thread)
             events.put(Joined(number))
 
     def submit(self, worker: int, step: Step) -> None:
@@ -45,6 +51,10 @@ class ThreadPool:
     def close(self) -> None:
         for steps in self._steps:
             steps.put(None)
+        # A thread that is still inside Arrow when Python exits aborts the process.
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for thread, worker in zip(self._threads, self._workers, strict=False):
+            thread.join(0.5 if worker.in_model else max(0, deadline - time.monotonic()))
 
     def _serve(self, number: int, events: Events) -> None:
         worker = self._workers[number]
