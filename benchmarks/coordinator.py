@@ -148,14 +148,14 @@ class SimulatedPool:
                 wait = (self._due[0][0] - self.now()) / self.store.speed if self._due else None
                 self._changed.wait(wait and max(wait, 0.001))
 
-    def tend(self, needed):
+    def tend(self, joined, wanted):
         pass
 
     def remove(self, worker):
         pass
 
-    def waits_on_storage(self, worker):
-        return False
+    def seconds_in_model(self, worker):
+        return 0.0
 
 
 def simulate(workers, files, speed):

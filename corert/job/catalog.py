@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -26,7 +27,7 @@ class Catalog:
         scheme = _SCHEMES.get(source.filesystem.type_name, "")
         self._remote = source.filesystem.type_name != "local"
         same_store = output and output.filesystem.type_name == source.filesystem.type_name
-        exclude = output.root if output and same_store else None
+        exclude = _as_seen_from(source.root, output) if output and same_store else None
         if exclude and f"{source.root}/".startswith(f"{exclude}/"):
             raise RefusedError(
                 f"The input {source} lies in the output folder {output}. "
@@ -73,6 +74,16 @@ class Catalog:
                 for rows in cursor.read(0, min(layout.rows, _SAMPLE_ROWS)):
                     return rows.table
         return schema.empty_table()
+
+
+def _as_seen_from(root: str, output: Folder) -> str:
+    """The output's path as the input's listing would give it, whatever links lie on the way."""
+    if output.remote:
+        return output.root
+    real_root, real_output = Path(root).resolve(), Path(output.root).resolve()
+    if real_output.is_relative_to(real_root):
+        return str(root / real_output.relative_to(real_root))
+    return root if real_root.is_relative_to(real_output) else output.root
 
 
 def confirm_unchanged(source: Source, file: InputFile, path: str) -> None:

@@ -53,8 +53,7 @@ class ChunkScorer:
         self._stopwatch = stopwatch
         self._hasher = Hasher(task)
         self._stored = StoredRows(task.folder, task.bound.result_schema)
-        self.in_model = False
-        """Whether a hang now would be the rows' doing, and not the storage's."""
+        self.in_model_since: float | None = None
         self.seconds_per_row: float | None = None
         """What the model took in its last call."""
 
@@ -109,11 +108,11 @@ class ChunkScorer:
     def _call_model(self, table: pa.Table) -> pa.Table:
         if not len(table):
             return self._task.bound.result_schema.empty_table()
-        began, self.in_model = time.perf_counter(), True
+        began = self.in_model_since = time.perf_counter()
         try:
             return self._task.bound.results(table)
         finally:
-            self.in_model = False
+            self.in_model_since = None
             self.seconds_per_row = (time.perf_counter() - began) / len(table)
 
 

@@ -1,5 +1,6 @@
 """The coordinator of both pools: it hands out steps, watches the workers, and alone commits."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -57,6 +58,7 @@ class Coordinator:
     def __post_init__(self) -> None:
         self._size = self.seats.left
         self._done = self._errors = self._losses = 0
+        self._ran_out = False
         self._idle: list[int] = []
         self._error: BaseException | None = None
         self._now = self._watched = self._last_worker = self._stop_by = 0.0
@@ -153,12 +155,21 @@ class Coordinator:
             self._last_worker = self._now
         elif self._now - self._last_worker > _PATIENCE * max(self.timeout, 60):
             self._stop(CorertError("No worker could start: the cluster has had no free CPUs."))
-        # Once the work has run out, one spare stays to take over from a lost or slow worker.
-        run_out = len(self._idle) > 1 and self._done and not self.seats.waiting
-        while run_out and self.pool.replaces_workers and len(self._idle) > 1:
+        self.pool.tend(seats, self._send_spares_away())
+
+    def _send_spares_away(self) -> float:
+        """One idle worker stays, to take over from a slow one. Gives how many are wanted now."""
+        seats, useful = self.seats.seats, self.seats.useful_workers
+        if useful == math.inf or not self.pool.replaces_workers:
+            return useful
+        if not self._idle or self.seats.waiting:
+            needed = len(seats) + len(self.seats.waiting)
+            return max(needed, min(useful, 2 * len(seats)) if self._ran_out else useful)
+        self._ran_out = True
+        while len(self._idle) > 1:
             del seats[self._idle[-1]]
             self.pool.remove(self._idle.pop())
-        self.pool.tend(seats if self._idle and self._done and not self.seats.waiting else None)
+        return len(seats)
 
     def _check_deadlines(self, worker: int, seat: Seat, waited: float) -> None:
         assert seat.step is not None
@@ -167,7 +178,7 @@ class Coordinator:
         if waited > self.timeout + expected:
             where = seat.step.spans[0].extent if seat.step.size else None
             place = f" at {where.name}, from row {where.start:,}" if where else ""
-            if not self.pool.waits_on_storage(worker):
+            if self.pool.seconds_in_model(worker) > self.timeout:
                 reason = f"made no progress for {self.timeout:g} s{place}"
                 self._lose(worker, reason, f"hung its worker for over {self.timeout:g} s")
             elif waited > _PATIENCE * self.timeout:

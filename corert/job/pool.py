@@ -46,12 +46,13 @@ class Pool(Protocol):
     def submit(self, worker: int, step: Step) -> None:
         """Answered by Finished, Lost or Failed."""
 
-    def tend(self, needed: Collection[int] | None) -> None:
-        """Called every so often. Once there is no work for more workers, `needed` names those."""
+    def tend(self, joined: Collection[int], wanted: float) -> None:
+        """Called every so often. `wanted` is the most workers that there is work for."""
 
     def remove(self, worker: int) -> None:
         """End a worker, whatever it is doing."""
 
-    def waits_on_storage(self, worker: int) -> bool: ...
+    def seconds_in_model(self, worker: int) -> float:
+        """How long its present call of the model has lasted. Infinite if it does not answer."""
 
     def close(self) -> None: ...

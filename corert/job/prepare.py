@@ -181,8 +181,8 @@ class _Preparation:
         """What to do with the results of files that are gone. Refuses where nobody has said."""
         spec, source, files = self._spec, self._catalog.source, self._catalog.files
         shown = {e.path: e.name for part in self._parts if part.visible for e in part.extents}
-        absent = [name for path, name in shown.items() if path not in files]
-        gone = list(filter(source.covers, absent))
+        absent = [path for path in shown if path not in files]
+        gone = [path for path in absent if source.covers(shown[path])]
         if self._current and self._current.key != settings.key:
             if left := (absent if spec.vanished == "keep" else sorted(set(absent) - set(gone))):
                 raise RefusedError(

@@ -10,7 +10,7 @@ from corert.job.catalog import Catalog
 from corert.job.committer import Committer
 from corert.job.coordinator import AllRowsFailError, Coordinator, HungError, Totals
 from corert.job.cpus import allowed_cpus, library_threads
-from corert.job.flight import FlightRecorder
+from corert.job.flight import FLIGHT, FlightRecorder
 from corert.job.placement import Placement
 from corert.job.pool import Events, Failed
 from corert.job.prepare import Prepared, prepare
@@ -19,16 +19,15 @@ from corert.job.report import Report
 from corert.job.seats import Seats
 from corert.job.signals import on_stop_signals, raise_now
 from corert.job.spec import JobSpec
+from corert.job.verdict import conclude, example_error
 from corert.job.work import InputChangedError, Task
 from corert.storage import runs
 from corert.storage.filesystem import StorageError, redact
 from corert.storage.folder import HIDDEN, Folder
 from corert.storage.lease import CLAIMS, Lease
 from corert.storage.output import Output
-from corert.storage.records import Part
 from corert.storage.sources import open_source
 from corert.storage.sources.listing import some
-from corert.storage.stored import StoredPart, StoredRows
 
 _PASSES = 4
 """A file that changes while it is read is left out, and read in the next pass."""
@@ -63,7 +62,7 @@ class Runner:
             ):
                 self._run_leased(Output(folder, lease))
         except BaseException:
-            for name in (CLAIMS, f"{HIDDEN}/drafts"):
+            for name in (CLAIMS, FLIGHT, f"{HIDDEN}/drafts", f"{HIDDEN}/staging"):
                 folder.prune(name)
             for made in missing:
                 with suppress(OSError):
@@ -86,6 +85,8 @@ class Runner:
                 with suppress(StorageError):  # The run's own failure is the one to tell.
                     self._record(output)
                 error.report = self._report  # type: ignore[attr-defined]
+            elif self._prepared:
+                self._folder.delete(runs.PROGRESS)
             raise
         self._report.complete = True
         self._record(output)
@@ -105,7 +106,8 @@ class Runner:
             if prepared.plan.spans:
                 self._score(output, prepared)
             if not self._totals.changed:
-                self._conclude(output, prepared)
+                self._progress.stage("Committing")
+                conclude(output, prepared, self._spec)
                 return
             self._progress.note(f"{some(sorted(self._totals.changed))} changed: reading it again.")
         raise CorertError(
@@ -141,61 +143,20 @@ class Runner:
             except BaseException as error:
                 failure = error
         failure = committer.close() or failure
-        with suppress(*([StorageError] if failure else [])):
-            if not isinstance(failure, HungError):
-                flight.land(all_done=failure is None)
-            if failure and not isinstance(failure, RefusedError | HungError):
-                with suppress(CorertError):
-                    output.sweep()
+        if failure is None:
+            flight.land(all_done=True)
+            return
+        if not isinstance(failure, HungError):
+            with suppress(CorertError):  # The next run tidies what this one cannot.
+                flight.land(all_done=False)
+                output.sweep()
         if isinstance(failure, AllRowsFailError):
-            cause = self._first_error(prepared, list(output.ledger.parts.values())[::-1])
+            cause = example_error(folder, list(output.ledger.parts.values())[::-1])
             raise CorertError(
                 f"{failure} The run was stopped.{cause} Mend the cause; if the input and the "
                 "settings stay the same, then run again with --retry-errors."
             )
-        if failure:
-            raise failure
-
-    def _conclude(self, output: Output, prepared: Prepared) -> None:
-        self._progress.stage("Committing")
-        obsolete = {part.id for part in prepared.plan.obsolete}
-        parts = [part for part in output.ledger.parts.values() if part.id not in obsolete]
-        rows, errors = sum(part.rows for part in parts), sum(part.errors for part in parts)
-        planned = prepared.plan.rows + sum(part.rows for part in prepared.plan.standing)
-        if rows != planned:
-            raise CorertError(f"The parts hold {rows:,} rows, not {planned:,}. Run it again.")
-        too_many = errors > self._spec.allowed_errors(rows)
-        current = output.ledger.current
-        # Other settings that fail the error limit leave the old results whole.
-        withheld = too_many and current is not None and current.key != prepared.settings.key
-        if prepared.plan.replaces and not withheld:
-            output.swap(obsolete, [part.id for part in parts if not part.visible])
-        if prepared.plan.spans or prepared.plan.replaces:
-            output.sweep()
-            output.ledger.compact()
-        if not withheld:
-            output.mark(complete=not too_many)
-        if too_many:
-            parts = [output.ledger.parts[part.id] for part in parts]
-            raise CorertError(
-                f"{errors:,} of {rows:,} rows failed, which is over --max-errors "
-                f"{self._spec.max_errors}.{self._first_error(prepared, parts)} "
-                + ("The old results stay in place. " if withheld else "")
-                + "Mend the input, give --retry-errors, or raise --max-errors."
-            )
-
-    def _first_error(self, prepared: Prepared, parts: list[Part]) -> str:
-        import pyarrow as pa
-
-        stored = StoredRows(self._folder, pa.schema([prepared.bound.output_schema.field("error")]))
-        for part in (part for part in parts if part.errors):
-            row = 0
-            while row < part.rows:
-                column = stored.slice(StoredPart.of(part), row, part.rows)["error"]
-                if column.null_count < len(column):
-                    return f" For example: {column.drop_null()[0].as_py()[:300].rstrip('.')}."
-                row += len(column)
-        return ""
+        raise failure
 
     def _record(self, output: Output) -> None:
         report, totals, prepared = self._report, self._totals, self._prepared

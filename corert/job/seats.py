@@ -1,5 +1,6 @@
 """Who has which rows: sizes each step by measured cost, and shares the work out at the tail."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -44,6 +45,11 @@ class Seats:
     def shortest_step(self) -> float:
         """Handing over takes a small share of it, and the coordinator gets few enough events."""
         return max(0.05, 25 * self._overhead, len(self.seats) / 2000)
+
+    @property
+    def useful_workers(self) -> float:
+        """How many could share what is left. Any number, until rows have been timed."""
+        return 1 + self.left * self._cost / self.shortest_step if self._cost else math.inf
 
     def next_step(self, seat: Seat, now: float, stopping: bool) -> Step | None:
         """None if the worker has nothing to do, and there is nothing worth taking from another."""

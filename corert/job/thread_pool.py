@@ -39,14 +39,14 @@ class ThreadPool:
     def submit(self, worker: int, step: Step) -> None:
         self._steps[worker].put(step)
 
-    def tend(self, needed: Collection[int] | None) -> None:
+    def tend(self, joined: Collection[int], wanted: float) -> None:
         pass
 
     def remove(self, worker: int) -> None:
         self._steps[worker].put(None)
 
-    def waits_on_storage(self, worker: int) -> bool:
-        return not self._workers[worker].in_model
+    def seconds_in_model(self, worker: int) -> float:
+        return self._workers[worker].seconds_in_model()
 
     def close(self) -> None:
         for steps in self._steps:
@@ -54,7 +54,7 @@ class ThreadPool:
         # A thread that is still inside Arrow when Python exits aborts the process.
         deadline = time.monotonic() + _CLOSE_SECONDS
         for thread, worker in zip(self._threads, self._workers, strict=False):
-            thread.join(0.5 if worker.in_model else max(0, deadline - time.monotonic()))
+            thread.join(0.5 if worker.seconds_in_model() else max(0, deadline - time.monotonic()))
 
     def _serve(self, number: int, events: Events) -> None:
         worker = self._workers[number]

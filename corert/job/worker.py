@@ -52,9 +52,10 @@ class Worker:
         self._chunk_rows = 2
         self._warm = False
 
-    @property
-    def in_model(self) -> bool:
-        return self._scorer.in_model
+    def seconds_in_model(self) -> float:
+        """Any thread may ask. A long wait outside the model is the storage's, and not the rows'."""
+        since = self._scorer.in_model_since
+        return time.perf_counter() - since if since else 0.0
 
     def run(self, step: Step) -> Outcome:
         try:

@@ -54,7 +54,7 @@ class ScriptedPool:
     def remove(self, worker):
         self.join()
 
-    def tend(self, needed):
+    def tend(self, joined, wanted):
         pass
 
 

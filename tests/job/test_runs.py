@@ -149,7 +149,8 @@ def test_a_refused_first_run_writes_nothing(job):
 
 def test_an_output_inside_the_input_is_not_read(job):
     ids = write_files(job, 2)
-    job.output = f"{job.input}/scores"
+    (job.folder / "link").symlink_to(job.input)
+    job.output = f"{job.folder}/link/scores"
     job.score()
     assert job.score().scored == 0
     job.check(ids)

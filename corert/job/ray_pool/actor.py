@@ -74,8 +74,8 @@ class Actor:
         return outcome
 
     @ray.method(concurrency_group="watch")
-    def waits_on_storage(self) -> bool:
-        return self._worker is not None and not self._worker.in_model
+    def seconds_in_model(self) -> float:
+        return self._worker.seconds_in_model() if self._worker else 0.0
 
 
 def _receive(pieces: dict[str, list[Any]], folder: Path) -> None:

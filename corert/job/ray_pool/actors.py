@@ -1,6 +1,7 @@
 """The Ray pool. Actors that wait for a CPU are the autoscaler's demand, which ends with them."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
@@ -60,7 +61,7 @@ class RayPool:
                 f"Only {free} of {wanted} workers fit in the cluster for now. "
                 "The others join as CPUs come free."
             )
-        self.tend(None)
+        self.tend((), math.inf)
 
     def submit(self, worker: int, step: Step) -> None:
         if worker not in self._actors:  # It was sent away just as it joined.
@@ -69,14 +70,12 @@ class RayPool:
         answer = self._actors[worker].run.remote(step).future()
         answer.add_done_callback(partial(self._stepped, worker))
 
-    def tend(self, needed: Collection[int] | None) -> None:
+    def tend(self, joined: Collection[int], wanted: float) -> None:
         if time.monotonic() - self._surveyed > _SURVEY_SECONDS:
             self._surveyed, self._room = time.monotonic(), self._survey()
-        count = min(self._most, self._spec.workers or self._room or 1)
-        if needed is not None:
-            for worker in set(self._actors).difference(needed):
-                self.remove(worker)
-            return
+        count = int(min(wanted, self._most, self._spec.workers or self._room or 1))
+        for worker in sorted(set(self._actors).difference(joined))[max(0, count - len(joined)) :]:
+            self.remove(worker)
         for _ in range(count - len(self._actors)):
             worker = next(self._numbers)
             self._actors[worker] = _RemoteActor.options(num_cpus=self._spec.threads).remote()
@@ -89,10 +88,10 @@ class RayPool:
         if (actor := self._actors.pop(worker, None)) is not None:
             ray.kill(actor)
 
-    def waits_on_storage(self, worker: int) -> bool:
+    def seconds_in_model(self, worker: int) -> float:
         with suppress(GetTimeoutError, RayError):
-            return ray.get(self._actors[worker].waits_on_storage.remote(), timeout=_ANSWER_SECONDS)
-        return False
+            return ray.get(self._actors[worker].seconds_in_model.remote(), timeout=_ANSWER_SECONDS)
+        return math.inf
 
     def close(self) -> None:
         for worker in list(self._actors):
