@@ -43,7 +43,7 @@ build: .venv/.built
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'], sep='\n')" > .venv/build.txt
 	$(PIP) install -q -r .venv/build.txt cmake ninja
 	PATH="$(abspath $(BIN)):$$PATH" $(PIP) install -q --no-build-isolation -e . \
-		-Cbuild-dir=build -Ccmake.define.CORERT_WERROR=ON
+		-Cbuild-dir=build/default -Ccmake.define.CORERT_WERROR=ON
 	touch $@
 
 .venv/.tools: pyproject.toml | .venv/.built

@@ -38,10 +38,21 @@ struct Attention {
     for (int64_t first = 0; first < head.queries; first += kQueriesAtOnce) {
       const int64_t rows = std::min(kQueriesAtOnce, head.queries - first);
       multiply_panels(head.query.from(first, 0), keys, scores, rows, padded_keys, depth);
-      float sums[kQueriesAtOnce];
+      // Each pass goes over all the rows, so that their long chains of arithmetic overlap.
+      float largest[kQueriesAtOnce], sums[kQueriesAtOnce];
       for (int64_t row = 0; row < rows; ++row)
-        sums[row] = weigh(scores.row(row), head.bias.data ? head.bias.row(first + row) : nullptr,
-                          head.keys);
+        mask(scores.row(row), head.bias.data ? head.bias.row(first + row) : nullptr, head.keys);
+      for (int64_t row = 0; row < rows; ++row)
+        largest[row] = largest_of(scores.row(row), padded_keys);
+      for (int64_t row = 0; row < rows; ++row) {
+        prefetch_next(head, first + row);
+        sums[row] = exponentiate(scores.row(row), padded_keys, largest[row]);
+      }
+      for (int64_t row = 0; zero_nan && row < rows; ++row)
+        if (sums[row] != sums[row]) {
+          std::fill_n(scores.row(row), padded_keys, 0.0f);
+          sums[row] = 1;
+        }
       multiply_panels(scores, values, mixed, rows, round_up(value_depth, kLanes), head.keys);
       for (int64_t row = 0; row < rows; ++row) {
         const float factor = 1 / sums[row], *from = mixed.row(row);
@@ -59,6 +70,8 @@ struct Attention {
       if (count < kTileColumns) std::fill_n(keys + first * depth, kTileColumns * depth, 0.0f);
       transpose([&](int64_t key) { return head.key.row(first + key); }, count, depth,
                 keys + first * depth, kTileColumns);
+      for (int64_t at = first * depth; at < (first + kTileColumns) * depth; at += kLanes)
+        store(keys + at, load(keys + at) * scale);
     }
     for (int64_t first = 0; first < value_depth; first += kTileColumns)
       for (int64_t key = 0; key < head.keys; ++key) {
@@ -71,24 +84,26 @@ struct Attention {
       }
   }
 
-  // Turns one query's scores into weights that are not yet normalised, and gives their sum.
-  float weigh(float* scores, const float* bias, int64_t keys) const {
-    const int64_t padded = round_up(keys, kLanes);
+  // Adds the bias to one query's scores, and pads them with minus infinity.
+  static void mask(float* scores, const float* bias, int64_t keys) {
     if (bias) {
 #pragma omp simd
-      for (int64_t at = 0; at < keys; ++at) scores[at] = scores[at] * scale + bias[at];
-    } else {
-      for (int64_t at = 0; at < padded; at += kLanes) store(scores + at, load(scores + at) * scale);
+      for (int64_t at = 0; at < keys; ++at) scores[at] += bias[at];
     }
     Integers lane;
     for (int index = 0; index < kLanes; ++index) lane[index] = index;
-    float* last = scores + padded - kLanes;
-    store(last,
-          lane < static_cast<int>(keys + kLanes - padded) ? load(last) : splat(kMinusInfinity));
-    const float sum = exponentiate(scores, padded).sum;
-    if (sum == sum || !zero_nan) return sum;
-    std::fill_n(scores, padded, 0.0f);
-    return 1;
+    if (const int rest = keys % kLanes) {
+      float* last = scores + keys - rest;
+      store(last, lane < rest ? load(last) : splat(kMinusInfinity));
+    }
+  }
+
+  // A head's rows are short and far apart, which the processor does not foresee. The next head's
+  // usually lie right after them.
+  void prefetch_next(const Head& head, int64_t token) const {
+    for (const Matrix& matrix : {head.query, head.key, head.value, head.output})
+      for (int64_t at = depth; at < 2 * depth; at += 16)
+        __builtin_prefetch(matrix.row(token) + at, 0, 2);
   }
 };
 

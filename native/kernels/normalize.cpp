@@ -26,7 +26,8 @@ Step softmax(const Operands& operands, const Attributes& attributes) {
                 const float* input = call.at<float>(0) + row * stride;
                 float* output = call.at<float>(1) + row * width;
                 std::fill(std::copy_n(input, width, work), work + padded, kMinusInfinity);
-                const auto [largest, sum] = exponentiate(work, padded);
+                const float largest = largest_of(work, padded),
+                            sum = exponentiate(work, padded, largest);
                 if (logarithm) {
                   // Keeping the largest term's 1 out of the sum saves the small ones.
                   float others = 0, ties = -1;
