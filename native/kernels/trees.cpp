@@ -107,7 +107,7 @@ struct Sweep {
 // Takes the rows down a level at a time, so that no load waits for the one before it.
 struct Descent {
   using Rank = uint32_t;
-  static constexpr int64_t kRows = 256;
+  static constexpr int64_t kRows = 1024;
 
   static void find_leaves(const Tree& tree, const Test* tests, const Rank* ranks, int64_t rows,
                           Rank* leaves) {

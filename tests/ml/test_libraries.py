@@ -41,6 +41,10 @@ MODELS = {
     "logistic classes": (linear_model.LogisticRegression(), NUMBERS, 0),
     "sgd": (linear_model.SGDClassifier(loss="log_loss", random_state=0), TWO, 0),
     "linear svm": (svm.LinearSVC(), THREE, 0),
+    "svm": (svm.SVC(), THREE, 0),
+    "svm binary": (svm.SVC(kernel="poly", degree=2, coef0=1, probability=True), TWO, 0),
+    "svm probabilities": (svm.SVC(C=0.1, probability=True, random_state=0), NUMBERS, 0),
+    "svm regression": (svm.SVR(kernel="sigmoid", gamma=0.01, C=0.1), None, 0),
     "perceptron": (MLPClassifier(8, max_iter=20, random_state=0), THREE, 0),
     "imputed": (
         make_pipeline(SimpleImputer(), preprocessing.StandardScaler(), linear_model.Ridge()),

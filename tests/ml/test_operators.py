@@ -25,6 +25,9 @@ ONE_SCORE = TREES | {
     "classlabels_strings": ["a", "b"],
 }
 
+SVM = {"coefficients": [1.0, -0.5], "support_vectors": LINEAR["coefficients"], "rho": [0.25]}
+SVM |= {"kernel_params": [0.1, 0.5, 3.0]}
+
 # fmt: off
 CASES = [
     ("Scaler", X, F, 1, {"offset": [0.1, 0.2, 0.3], "scale": [0.7, 3.0, -1.1]}),
@@ -67,6 +70,10 @@ CASES = [
     ("TreeEnsembleClassifier", -X, TEXT, 3, ONE_SCORE | {"class_weights": [-0.5, 0.25]}),
     ("TreeEnsembleClassifier", -X, TEXT, 3, ONE_SCORE | {"class_weights": [-0.5, 0.25],
      "post_transform": "LOGISTIC"}),
+    ("SVMRegressor", X, F, 1, SVM | {"n_supports": 2, "kernel_type": "POLY"}),
+    ("SVMRegressor", X, F, 1, SVM | {"n_supports": 2, "one_class": 1}),
+    ("SVMClassifier", X, TEXT, 1,
+     SVM | {"vectors_per_class": [1, 1], "classlabels_strings": ["b", "a"], "kernel_type": "RBF"}),
 ]
 # fmt: on
 

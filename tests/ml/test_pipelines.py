@@ -11,9 +11,10 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier, SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
+from sklearn.svm import SVC
 
 import corert
 from corert.errors import ModelError
@@ -113,11 +114,13 @@ def test_an_unseen_category_costs_one_row_where_the_encoder_refuses_it(tmp_path)
     assert ["category" in error for error in scored["error"].drop_null().to_pylist()] == [True] * 2
 
 
-def test_margins_are_not_given_as_probabilities(tmp_path):
-    pipeline, model = fit(tmp_path, one_hot(), RidgeClassifier(), ["a", "b", "c"])
+@pytest.mark.parametrize("last", [RidgeClassifier(), SGDClassifier(random_state=0), SVC()])
+def test_margins_are_not_given_as_probabilities(tmp_path, last):
+    pipeline, model = fit(tmp_path, one_hot(), last, ["a", "b", "c"])
     frame, _ = customers(50, seed=1)
     scored = corert.Scorer(model)(pa.table(frame))
-    assert scored["label"].to_pylist() == pipeline.predict(frame).tolist()
+    (label,) = {"label", "output_label"} & set(scored.column_names)
+    assert scored[label].to_pylist() == pipeline.predict(frame).tolist()
     assert "score" not in scored.column_names
 
 

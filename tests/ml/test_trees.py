@@ -49,7 +49,7 @@ def grow(random, trees, splits, values):
     } | ({"membership_values": np.concatenate(sets).astype(values.dtype)} if sets else {})
 
 
-def rows_around(random, values, rows=700):
+def rows_around(random, values, rows=1100):
     near = [values, np.nextafter(values, np.inf), np.nextafter(values, -np.inf)]
     x = random.choice(np.concatenate(near), (rows, 2))
     x[random.random(x.shape) < 0.1] = np.nan

@@ -18,7 +18,7 @@ Floats = Sequence[float]
 Integers = Sequence[int]
 
 
-def _float_rows(t: Translator, x: Value) -> Value:
+def float_rows(t: Translator, x: Value) -> Value:
     return t.add("cast", t.add("at_least_2d", x), dtype="float32")
 
 
@@ -46,7 +46,7 @@ def extract_features(t: Translator, x: Value, indices: Value) -> Value:
 @ml_op("FeatureVectorizer")
 def join_features(t: Translator, *parts: Value, inputdimensions: Integers) -> Value:
     shaped = [
-        t.add("reshape", _float_rows(t, part), t.integers([0, size]), allow_zero=False)
+        t.add("reshape", float_rows(t, part), t.integers([0, size]), allow_zero=False)
         for part, size in zip(parts, inputdimensions, strict=True)
     ]
     return concat(t, *shaped, axis=1)
@@ -129,12 +129,12 @@ def classified(t: Translator, scores: Value, labels: Integers, post_transform: s
     return [label, transformed(t, scores, post_transform)]
 
 
-def _linear(
-    t: Translator, x: Value, coefficients: Floats, intercepts: Floats, outputs: int
+def linear(
+    t: Translator, x: Value, coefficients: Floats | np.ndarray, intercepts: Floats, outputs: int
 ) -> Value:
     weights = t.constant(np.reshape(coefficients, (outputs, -1)), np.float32)
     bias = t.constant(intercepts, np.float32) if intercepts else None
-    return gemm(t, _float_rows(t, x), weights, bias, transB=1)
+    return gemm(t, float_rows(t, x), weights, bias, transB=1)
 
 
 @ml_op("LinearRegressor")
@@ -147,7 +147,7 @@ def linear_regressor(
     targets: int = 1,
     post_transform: str = "NONE",
 ) -> Value:
-    return regressed(t, _linear(t, x, coefficients, intercepts, targets), targets, post_transform)
+    return regressed(t, linear(t, x, coefficients, intercepts, targets), targets, post_transform)
 
 
 def regressed(t: Translator, scores: Value, outputs: int, post_transform: str) -> Value:
@@ -170,5 +170,5 @@ def linear_classifier(
     classes = len(classlabels_ints)
     if len(intercepts) not in (0, classes):
         raise UnsupportedError("it does not have a score for each class")
-    scores = _linear(t, x, coefficients, intercepts, classes)
+    scores = linear(t, x, coefficients, intercepts, classes)
     return classified(t, scores, classlabels_ints, post_transform)

@@ -22,6 +22,7 @@ from corert.compiler.translator import _in_order
 from corert.errors import ModelError
 
 _KEEP_LABELS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")
+_END_MARGINS = ("ArgMax", "ArgMin", "Clip", "Exp", "Normalizer", "Sigmoid", "Softmax")
 _MISSING_CATEGORIES = ("nan", "None", "")
 
 
@@ -121,7 +122,7 @@ class _View:
             }
             self._index_output(label, classes)
             scores = [value.name for value in self.graph.output if value.name != label.name]
-            if len(scores) == 1 and not any(map(_gives_margins, self.nodes)):
+            if len(scores) == 1 and scores[0] not in _margins(self.nodes):
                 metadata["probabilities"] = scores[0]
         return metadata
 
@@ -175,6 +176,19 @@ class _View:
             helper.make_node("LabelEncoder", [inner], [value.name], domain=DOMAIN, **places)
         )
         value.type.tensor_type.elem_type = TensorProto.INT64
+
+
+def _margins(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """The values that come from raw scores and that nothing has made probabilities of."""
+    margins: set[str] = set()
+    for node in nodes:
+        if node.op_type.endswith("Classifier"):
+            margins.update(node.output[1:] if _gives_margins(node) else ())
+        elif node.op_type in ("MatMul", "Gemm") or (
+            node.op_type not in _END_MARGINS and margins.intersection(node.input)
+        ):
+            margins.update(node.output)
+    return margins
 
 
 def _gives_margins(node: onnx.NodeProto) -> bool:

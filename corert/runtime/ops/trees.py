@@ -57,3 +57,8 @@ def look_up(b: Binder, x: Tensor, keys: Tensor, *, strict: bool) -> Tensor:
     """Each value's place among sorted keys, or their number if it is none of them."""
     values = b.arrange(x, dtype=keys.dtype)
     return b.step("look_up", [values, keys], x.shape, np.int64, strict=int(strict))
+
+
+@operator("couple", _features)
+def couple(b: Binder, pairwise: Tensor, *, classes: int) -> Tensor:
+    return b.step("couple", [b.arrange(pairwise)], (pairwise.shape[0], classes), np.float32)
