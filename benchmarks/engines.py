@@ -50,8 +50,9 @@ def compare(name: str, options: argparse.Namespace) -> dict[str, Any]:
     errors = {
         engine: max(map(agreement.worst_error, call(), expected)) for engine, call in calls.items()
     }
-    if not errors["corert"] <= agreement.FLOAT32_TOLERANCE:
-        raise RunError(f"a row is {errors['corert']:.1e} from ONNX Runtime")
+    for engine, error in errors.items():
+        if not error <= agreement.FLOAT32_TOLERANCE:
+            raise RunError(f"a row of {engine}'s is {error:.1e} from ONNX Runtime")
     tail_before, start = model.long_tail_seconds, time.perf_counter()
     calls["corert"]()
     long_tail = (model.long_tail_seconds - tail_before) / (time.perf_counter() - start)

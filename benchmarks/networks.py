@@ -1,5 +1,6 @@
-"""Torch definitions of the zoo's models that have no weights on the hub."""
+"""Torch definitions of the zoo's models that transformers cannot load as they are."""
 
+import re
 from itertools import pairwise
 
 import torch
@@ -132,6 +133,32 @@ class BidirectionalLSTM(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.lstm(x)[0])
+
+
+def detr() -> nn.Module:
+    """facebook/detr-resnet-50, with its timm backbone's weights in transformers' own ResNet."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+    parts = {"conv": "convolution", "bn": "normalization", "0": "convolution", "1": "normalization"}
+
+    def renamed(key: str) -> str:
+        key = re.sub(r"model\.(conv|bn)1", lambda m: f"model.embedder.embedder.{parts[m[1]]}", key)
+        key = re.sub(r"layer(\d)", lambda m: f"encoder.stages.{int(m[1]) - 1}.layers", key)
+        key = re.sub(r"(conv|bn)(\d)", lambda m: f"layer.{int(m[2]) - 1}.{parts[m[1]]}", key)
+        return re.sub(r"downsample\.(\d)", lambda m: f"shortcut.{parts[m[1]]}", key)
+
+    weights = load_file(hf_hub_download("facebook/detr-resnet-50", "model.safetensors"))
+    model, loading = DetrForObjectDetection.from_pretrained(
+        None,
+        config=DetrConfig(backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91),
+        state_dict={renamed(key): value for key, value in weights.items()},
+        output_loading_info=True,
+    )
+    if loading["missing_keys"]:
+        raise ValueError(f"DETR's weights lack {sorted(loading['missing_keys'])[:3]}")
+    return model
 
 
 class NamedOutputs(nn.Module):

@@ -89,11 +89,9 @@ def _pretrained(repository: str, part: str = "") -> Build:
 
 
 def _detr(folder: Path, feeds: Feeds) -> None:
-    from transformers import DetrForObjectDetection
+    from benchmarks.networks import NamedOutputs, detr
 
-    from benchmarks.networks import NamedOutputs
-
-    model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    model = detr()
     outputs = ["logits", "pred_boxes"]
     _export(NamedOutputs(model, list(feeds), outputs), folder, feeds, outputs, dynamo=True)
 

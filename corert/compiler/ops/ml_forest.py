@@ -186,7 +186,7 @@ def _leaf_tables(weights: Weights, leaves: int, outputs: int, sums: bool) -> lis
     targets = np.zeros((leaves, 1), np.int32)
     if single:
         targets[weights.leaf, 0] = weights.target
-    place = weights.leaf, 0 if single else weights.target
+    place = weights.leaf, np.zeros_like(weights.leaf) if single else weights.target
     (np.add if sums else np.maximum).at(values, place, weights.value.astype(np.float32))
     return [values, targets]
 
