@@ -26,6 +26,7 @@ def _quiet_environment():
         HOME=str(home),
         CORERT_CACHE=os.environ.get("CORERT_TEST_CACHE", str(home / "cache")),
         RAY_USAGE_STATS_ENABLED="0",
+        RAY_worker_niceness="0",  # At Ray's default of 15, actors starve on a busy machine.
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         AWS_EC2_METADATA_DISABLED="true",

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from corert.columns.tolerance import Checker
 from corert.job.reuse import Hasher, ReuseIndex
 from corert.job.work import Span, Task
+from corert.precision.choice import Choice
 from corert.storage.hashes import validity
 from corert.storage.names import split_partition
 from corert.storage.sources import Rows
@@ -52,6 +54,8 @@ class ChunkScorer:
         self._index = index
         self._stopwatch = stopwatch
         self._hasher = Hasher(task)
+        choice = task.settings.precision and Choice.from_json(task.settings.precision)
+        self.checker = Checker(task.bound, choice) if choice and choice.mix else None
         self._stored = StoredRows(task.folder, task.bound.result_schema)
         self.in_model_since: float | None = None
         self.seconds_per_row: float | None = None
@@ -110,7 +114,11 @@ class ChunkScorer:
             return self._task.bound.result_schema.empty_table()
         began = self.in_model_since = time.perf_counter()
         try:
-            return self._task.bound.results(table)
+            results = self._task.bound.results(table)
+            if self.checker:
+                with self._stopwatch("check"):
+                    self.checker.check(table, results)
+            return results
         finally:
             self.in_model_since = None
             self.seconds_per_row = (time.perf_counter() - began) / len(table)

@@ -13,6 +13,7 @@ from corert.job.progress import Progress
 from corert.job.report_tally import Tally
 from corert.job.seats import Seat, Seats
 from corert.job.work import Outcome
+from corert.precision.checks import Checks
 from corert.storage.records import Part
 
 _TICK_SECONDS = 0.25
@@ -40,6 +41,7 @@ class Totals:
     stages: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
     tally: Tally = field(default_factory=Tally)
+    checks: Checks = field(default_factory=Checks)
     changed: set[str] = field(default_factory=set)
     """The input files that changed under this pass."""
 
@@ -124,6 +126,7 @@ class Coordinator:
             totals.tally.merge(sealed.tally)
         totals.stages.update(outcome.stages)
         totals.counts.update(outcome.counts)
+        totals.checks.merge(outcome.checks)
         self._done += outcome.done
         self._errors += outcome.errors
         self._losses = 0

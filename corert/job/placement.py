@@ -15,6 +15,8 @@ from corert.job.work import Task
 if TYPE_CHECKING:
     from corert.job.ray_pool.cluster import Cluster
 
+_USUAL_CLUSTER_WORKERS = 64
+
 
 class Placement:
     def __init__(self, spec: JobSpec, progress: Progress) -> None:
@@ -49,8 +51,18 @@ class Placement:
             self._cluster.close()
 
     def _local_workers(self) -> int:
-        fitting = max(1, allowed_cpus() // self._spec.threads)
-        return self._spec.workers or fitting
+        return self._spec.workers or _fitting(self._spec)
+
+
+def expected_workers(spec: JobSpec) -> int:
+    """How many will work at once. A cluster's size is not known until its actors start."""
+    if (spec.address or _surrounding_cluster() or "none") in ("none", "local"):
+        return min(spec.workers or _fitting(spec), _fitting(spec))
+    return spec.workers or _USUAL_CLUSTER_WORKERS
+
+
+def _fitting(spec: JobSpec) -> int:
+    return max(1, allowed_cpus() // spec.threads)
 
 
 def _surrounding_cluster() -> str | None:

@@ -32,6 +32,8 @@ class Inputs:
     retry_errors: bool = False
     histories: Mapping[str, str] | None = None
     """With a sequence key: Extent.history, by path."""
+    mix_number: int = 0
+    """Parts with a lower one come from a mix that failed."""
 
 
 @dataclass
@@ -82,7 +84,11 @@ class _Planner:
             self._plan.obsolete.append(part)
             return
         retried = self._inputs.retry_errors and part.errors > 0
-        holds = [self._holds(extent, retried) for extent in part.extents]
+        failed = part.mix_number < self._inputs.mix_number
+        holds = [
+            self._holds(extent, retried) and not (failed and extent.path in self._inputs.files)
+            for extent in part.extents
+        ]
         gaps = [
             self._claim(extent) if good else []
             for extent, good in zip(part.extents, holds, strict=True)
@@ -91,7 +97,7 @@ class _Planner:
             self._plan.standing.append(part)
             return
         self._retire(part, gaps, retried)
-        if part.hashed and not all(holds) and self._inputs.histories is None:
+        if part.hashed and not failed and not all(holds) and self._inputs.histories is None:
             partition = part.name.rpartition("/")[0]
             self._plan.reusable.setdefault(partition, []).append(StoredPart.of(part))
 

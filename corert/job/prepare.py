@@ -13,6 +13,7 @@ from corert.columns.scorer import Scorer
 from corert.errors import ModelError, RefusedError
 from corert.job.catalog import Catalog
 from corert.job.planner import Inputs, Plan, plan_work
+from corert.job.precision import with_precision
 from corert.job.sequences import Sequences
 from corert.job.spec import JobSpec
 from corert.storage.filesystem import redact
@@ -52,7 +53,11 @@ def check(spec: JobSpec) -> Prepared:
 def prepare(
     spec: JobSpec, catalog: Catalog, ledger: Ledger | None, say: Callable[[str], None]
 ) -> Prepared:
-    return _Preparation(spec, catalog, ledger, say).prepare()
+    prepared = _Preparation(spec, catalog, ledger, say).prepare()
+    if not spec.may_lower:
+        return prepared
+    say("Choosing the precision")
+    return with_precision(spec, prepared, ledger)
 
 
 class _Preparation:
@@ -137,7 +142,12 @@ class _Preparation:
 
         vanished = self._vanished(settings)
         inputs = Inputs(
-            catalog.files, catalog.source.covers, describe, vanished, self._spec.retry_errors
+            catalog.files,
+            catalog.source.covers,
+            describe,
+            vanished,
+            self._spec.retry_errors,
+            mix_number=settings.mix_number,
         )
         plan, sequences = plan_work(self._parts, settings.key, inputs), None
         if bound.sequence_key and (plan.spans or plan.obsolete):

@@ -13,6 +13,7 @@ from corert.job.cpus import allowed_cpus, library_threads
 from corert.job.flight import FLIGHT, FlightRecorder
 from corert.job.placement import Placement
 from corert.job.pool import Events, Failed
+from corert.job.precision import move_to_safer_mix, precision_report
 from corert.job.prepare import Prepared, prepare
 from corert.job.progress import Progress, Snapshot
 from corert.job.report import Report
@@ -21,6 +22,7 @@ from corert.job.signals import on_stop_signals, raise_now
 from corert.job.spec import JobSpec
 from corert.job.verdict import conclude, example_error
 from corert.job.work import InputChangedError, Task
+from corert.precision.checks import OutsideToleranceError
 from corert.storage import runs
 from corert.storage.filesystem import StorageError, redact
 from corert.storage.folder import HIDDEN, Folder
@@ -104,7 +106,11 @@ class Runner:
                 continue
             self._prepared = prepared
             if prepared.plan.spans:
-                self._score(output, prepared)
+                try:
+                    self._score(output, prepared)
+                except OutsideToleranceError as failure:
+                    self._start_over(output, prepared, failure)
+                    return
             if not self._totals.changed:
                 self._progress.stage("Committing")
                 conclude(output, prepared, self._spec)
@@ -114,6 +120,14 @@ class Runner:
             f"{some(sorted(self._totals.changed))} kept changing while it was read. "
             "Run the same command again once it has been written."
         )
+
+    def _start_over(
+        self, output: Output, prepared: Prepared, failure: OutsideToleranceError
+    ) -> None:
+        self._progress.note(move_to_safer_mix(self._spec, prepared, output, failure))
+        # Only the time that was spent still counts: none of the results will stay.
+        self._totals = Totals(stages=self._totals.stages)
+        self._run_passes(output)
 
     def _score(self, output: Output, prepared: Prepared) -> None:
         plan, settings, folder = prepared.plan, prepared.settings, self._folder
@@ -168,6 +182,7 @@ class Runner:
         report.input, report.model = str(prepared.source), prepared.settings.pinned_model
         report.summary, report.notes = prepared.bound.summary, list(dict.fromkeys(prepared.notes))
         report.scored, report.reused, report.workers = totals.scored, totals.reused, totals.workers
+        report.precision = precision_report(prepared, totals.checks)
         report.stages, report.counts = dict(totals.stages), dict(totals.counts)
         long_tail = report.stages.pop("long_tail", 0.0)
         if long_tail > _LONG_TAIL_SHARE * sum(report.stages.values()):

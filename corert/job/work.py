@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from corert.errors import CorertError
 from corert.job.report_tally import Tally
+from corert.precision.checks import Checks
 from corert.storage.folder import Folder
 from corert.storage.records import Extent, Part, Settings
 from corert.storage.sources import InputFile, Layout, Source
@@ -102,6 +103,7 @@ class Outcome:
     sealed: list[Sealed] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)
     counts: dict[str, float] = field(default_factory=dict)
+    checks: Checks = field(default_factory=Checks)
     changed: str | None = None
     """The path of a file that changed while it was read. Step and open part are void."""
 

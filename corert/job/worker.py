@@ -89,6 +89,8 @@ class Worker:
         outcome.unsealed += self._part.size if self._part else 0
         outcome.stages = dict(self._stopwatch.seconds)
         self._stopwatch.seconds.clear()
+        if self._scorer.checker:
+            outcome.checks = self._scorer.checker.take()
         for name, value in self._task.bound.take_counters().items():
             kind = outcome.stages if name.endswith("_seconds") else outcome.counts
             kind[name.removesuffix("_seconds")] = value

@@ -47,6 +47,8 @@ class Part:
     hashed: bool
     visible: bool = False
     """Whether readers are meant to see it. Until then it lies at `staged_name`."""
+    mix_number: int = 0
+    """That of its settings when it was written."""
 
     @property
     def rows(self) -> int:
@@ -69,7 +71,7 @@ class Part:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Part":
-        known = {name: record[name] for name in _PART_FIELDS}
+        known = {name: record[name] for name in _PART_FIELDS if name in record}
         width = len(Extent._fields)
         known["extents"] = tuple(Extent(*extent[:width]) for extent in record["extents"])
         return cls(**known)
@@ -94,6 +96,10 @@ class Settings:
     pinned_model: str
     key: str
     """What parts refer to these settings by."""
+    precision: dict[str, Any] | None = None
+    """With a tolerance or a forced precision: the choice of mix, as JSON."""
+    mix_number: int = 0
+    """How many mixes have failed a check. The parts that those wrote are to be replaced."""
 
     def to_json(self) -> dict[str, Any]:
         record = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -103,7 +109,7 @@ class Settings:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Settings":
-        known = {field.name: record[field.name] for field in fields(cls)}
+        known = {field.name: record[field.name] for field in fields(cls) if field.name in record}
         for name in ("input_schema", "output_schema"):
             known[name] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(record[name])))
         return cls(**known)

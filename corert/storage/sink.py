@@ -24,7 +24,7 @@ class PartFormat:
     """The schema and encodings of a job's parts, and what their metadata says."""
 
     def __init__(self, settings: Settings) -> None:
-        self.key = settings.key
+        self.key, self.mix_number = settings.key, settings.mix_number
         about = {
             "format": 1,
             "version": corert.__version__,
@@ -86,6 +86,7 @@ class PartWriter:
         size = self._guarded(self._finish)
         first = self._extents[0]
         version = f"{first.path} {first.identity} {first.history} {self._format.key}"
+        version += f" {self._format.mix_number}" if self._format.mix_number else ""
         hashes = b"".join(self._hashes or ())
         part = Part(
             id=self._id,
@@ -95,6 +96,7 @@ class PartWriter:
             errors=self._errors,
             size=size,
             hashed=bool(hashes),
+            mix_number=self._format.mix_number,
         )
         if self._spool:
             with self._spool:

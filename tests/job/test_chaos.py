@@ -1,11 +1,13 @@
 """Kills drivers, actors and whole nodes at random moments, while a reader polls the output."""
 
+import os
 import random
 import shutil
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -34,7 +36,9 @@ def ray_nodes():
     folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
     quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 1000}
     head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": folder, "_system_config": quick}
-    cluster = Cluster(initialize_head=True, head_node_args=head)
+    # The cluster notes its address there, as the default for every later ray.init.
+    with patch.dict(os.environ, RAY_TMPDIR=folder):
+        cluster = Cluster(initialize_head=True, head_node_args=head)
     try:
         yield Nodes(cluster)
     finally:

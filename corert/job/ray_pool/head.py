@@ -25,7 +25,8 @@ _OBJECT_STORE_BYTES = 256 << 20
 
 class PrivateHead:
     def __init__(self, cpus: int) -> None:
-        environment = os.environ | QUIET
+        # Its actors get the same share of a busy machine as threads would, not Ray's nice 15.
+        environment = os.environ | QUIET | {"RAY_worker_niceness": "0"}
         for name in ("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR"):
             environment.pop(name, None)
         # A session of its own, so that Ctrl-C reaches the run first and finished work is kept.
