@@ -1,5 +1,6 @@
 """Reads an ONNX file and the external data that lies with it."""
 
+import os
 from collections.abc import Iterator
 from functools import cache
 from hashlib import file_digest, sha256
@@ -46,7 +47,8 @@ class Source:
             return ()
         locations = {
             _external(tensor).get("location", "")
-            for tensor in _tensors(self.proto.graph)
+            for graph in (self.proto.graph, *self.proto.functions)
+            for tensor in _tensors(graph)
             if tensor.data_location == onnx.TensorProto.EXTERNAL
         }
         return self.path, *(self._locate(location) for location in sorted(locations))
@@ -67,14 +69,15 @@ class Source:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 where = _external(tensor)
                 start = int(where.get("offset", 0))
+                size = prod(tensor.dims) * dtype.itemsize
+                if min(start, *tensor.dims, 0) < 0 or int(where.get("length", size)) != size:
+                    raise ValueError("its offset or length does not fit its shape")
                 data = np.asarray(self._mapped(self._locate(where.get("location", ""))))
-                array = (
-                    data[start : start + prod(tensor.dims) * dtype.itemsize]
-                    .view(dtype)
-                    .reshape(tensor.dims)
-                )
+                array = data[start : start + size].view(dtype).reshape(tensor.dims)
             else:
                 array = numpy_helper.to_array(tensor)
+        except OSError as error:
+            raise ModelError(f"Cannot read the model's weights: {error}.") from error
         except (ValueError, TypeError) as error:
             raise ModelError(f"The model's tensor {tensor.name!r} is damaged: {error}.") from error
         return array.astype(compute_type(dtype), copy=False)
@@ -88,16 +91,17 @@ class Source:
         if (
             self.path is not None
             and location
+            and "\0" not in location
             and not relative.is_absolute()
             and ".." not in relative.parts
         ):
             path = self.path.parent / relative
-            target = path.resolve()
+            target = Path(os.path.realpath(path))
             if (
                 target.is_relative_to(self.path.parent.resolve())
                 or target.parent == self.path.resolve().parent
             ):
-                if target.is_file():
+                if os.path.isfile(target):  # noqa: PTH113  (Path.is_file raises on a long name)
                     return path
                 raise ModelError(
                     f"The model keeps weights in {path}, which is missing. Copy that file too."
@@ -122,6 +126,8 @@ def element_type(code: int, owner: str) -> np.dtype:
 
 
 def tensor_spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    if not value.name or not isinstance(value.name, str):
+        raise ModelError("The model is malformed: an input or an output has no readable name.")
     if not value.type.HasField("tensor_type"):
         kind = (value.type.WhichOneof("value") or "untyped").removesuffix("_type")
         raise ModelError(
@@ -139,11 +145,11 @@ def tensor_spec(value: onnx.ValueInfoProto) -> TensorSpec:
 
 
 def _external(tensor: onnx.TensorProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in tensor.external_data}
+    return {entry.key: str(entry.value) for entry in tensor.external_data}
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
+def _tensors(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
+    yield from getattr(graph, "initializer", ())
     for node in graph.node:
         for attribute in node.attribute:
             yield from (attribute.t, *attribute.tensors)

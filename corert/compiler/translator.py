@@ -147,7 +147,10 @@ class Translator(Builder):
         try:
             for node in _in_order(list(nodes)):
                 self.node = node
-                self.origins = (f"{node.op_type}:{node.name or ','.join(node.output)}", *outer[3])
+                self.origins = (
+                    f"{node.op_type}:{node.name or ','.join(map(str, node.output))}",
+                    *outer[3],
+                )
                 inputs = [self._find(name) for name in node.input]
                 results = self._translate(node, inputs)
                 scope.update(zip(node.output, results, strict=False))

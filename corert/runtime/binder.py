@@ -3,6 +3,7 @@
 Whatever follows from constants and shapes alone is computed on the spot, by the same kernels.
 """
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from corert.runtime import native
+from corert.runtime.mix import Mix
 from corert.runtime.operator import OPERATORS
 from corert.runtime.program import Graph, Node, Shape
 from corert.runtime.tensor import Buffer, Tensor, dense_strides
@@ -26,6 +28,17 @@ class NodeError(ValueError):
         super().__init__(f"{node}: {cause}")
 
 
+def checked_shape(sizes: Iterable[int], dtype: np.dtype) -> Shape:
+    """An empty tensor's other sizes count too, since its strides are made of them."""
+    shape = tuple(map(operator.index, sizes))
+    if (
+        min(shape, default=0) < 0
+        or prod(filter(None, shape)) * dtype.itemsize > LARGEST_TENSOR_BYTES
+    ):
+        raise ValueError(f"a tensor of shape {list(shape)} cannot be held")
+    return shape
+
+
 @dataclass(slots=True)
 class Emitted:
     kernel: str
@@ -37,9 +50,13 @@ class Emitted:
 
 class Binder:
     def __init__(
-        self, graph: Graph, preferences: Mapping[str, Sequence[str]] | None = None
+        self,
+        graph: Graph,
+        preferences: Mapping[str, Sequence[str]] | None = None,
+        mix: Mix | None = None,
     ) -> None:
         self.graph = graph
+        self.mix = mix
         self.steps: list[Emitted] = []
         self.live: dict[str, Tensor] = {}
         self.node: Node | None = None
@@ -51,12 +68,12 @@ class Binder:
 
     def waits_for(self, node: Node) -> list[str]:
         """The inputs whose values must be computed before this node can be bound."""
-        operator = OPERATORS[node.op]
+        found = OPERATORS[node.op]
         return [
             name
             for index, name in enumerate(node.inputs)
             if name in self.live
-            and (operator.on_host or index in operator.values)
+            and (found.on_host or index in found.values)
             and not self.live[name].known
         ]
 
@@ -76,7 +93,7 @@ class Binder:
             if any(argument is not None and argument.dtype.hasobject for argument in arguments):
                 raise ValueError("it does not take strings")
             results = OPERATORS[node.op].function(self, *arguments, **node.attributes)
-        except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
+        except (ValueError, IndexError, TypeError, ArithmeticError) as error:
             raise NodeError(node, error) from error
         results = [results] if isinstance(results, Tensor) else results
         self.live.update(zip(node.outputs, results, strict=False))
@@ -110,10 +127,9 @@ class Binder:
         order: Sequence[int] | None = None,
     ) -> Tensor:
         """Room for a result that is computed from `sources`: now if they are known, else later."""
-        shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        dtype = np.dtype(dtype)
+        shape = checked_shape(shape, dtype)
         size = prod(shape) * dtype.itemsize
-        if size > LARGEST_TENSOR_BYTES or min(shape, default=0) < 0:
-            raise ValueError(f"a tensor of shape {list(shape)} cannot be held")
         known = all(source is None or source.known for source in sources)
         buffer = Buffer(size, np.empty(prod(shape), dtype) if known else None)
         return Tensor(buffer, dtype, shape, dense_strides(shape, order))

@@ -26,6 +26,8 @@ def resize(
     for name, choices in _CHOICES.items():
         if name in attributes and attributes[name] not in choices.split():
             raise KeyError(attributes[name])
+    if not np.isfinite(attributes.get("cubic_coeff_a", 0)):
+        raise ValueError("its cubic_coeff_a is not finite")
     if t.opset < 11 or t.node.op_type == "Upsample":
         given = None, given[0] if given else t.constant(scales, np.float32)
         attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from corert.runtime.binder import Binder
+from corert.runtime.binder import Binder, checked_shape
 from corert.runtime.operator import all_axes, all_but_batch, operator
+from corert.runtime.ops.views import whole_numbers
 from corert.runtime.tensor import Tensor
 
 
@@ -50,13 +51,13 @@ def concat(b: Binder, *parts: Tensor, axis: int) -> Tensor:
     values=[1],
 )
 def tile(b: Binder, x: Tensor, repeats: np.ndarray) -> Tensor:
-    pairs = list(zip(repeats.tolist(), x.shape, strict=True))
+    pairs = list(zip(whole_numbers(repeats), x.shape, strict=True))
     repeated = x.view(
         [n for pair in pairs for n in pair], [s for stride in x.strides for s in (0, stride)]
     )
     if repeats.min(initial=0) < 0:
         raise ValueError(f"{repeats.tolist()} are not counts")
-    return b.reshape(repeated, tuple(count * size for count, size in pairs))
+    return b.reshape(repeated, checked_shape((count * size for count, size in pairs), x.dtype))
 
 
 def _gathered_axes(
@@ -118,7 +119,7 @@ def _look_up(
 def _pads(x: Tensor, pads: np.ndarray, axes: np.ndarray | None) -> dict[int, list[int]]:
     """How much goes before and after each axis that changes."""
     chosen = range(x.rank) if axes is None else map(x.axis, axes.tolist())
-    pairs = zip(chosen, pads.reshape(2, -1).T.tolist(), strict=True)
+    pairs = zip(chosen, np.reshape(whole_numbers(pads), (2, -1)).T.tolist(), strict=True)
     return {axis: pair for axis, pair in pairs if any(pair)}
 
 

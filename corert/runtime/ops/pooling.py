@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from corert.runtime.binder import Binder
+from corert.runtime.binder import Binder, checked_shape
 from corert.runtime.operator import first_input, operator
 from corert.runtime.ops.elementwise import binary, unary
 from corert.runtime.ops.indexing import gather_elements
@@ -21,6 +21,11 @@ from corert.runtime.tensor import Tensor, channels_last
 def pool(b: Binder, x: Tensor, *, kind: str, kernel: Shape, window: Window) -> Tensor:
     """`kind` is max, sum, average or average_with_padding."""
     placement = window.place(x.shape[2:], kernel)
+    if window.auto_pad.startswith("SAME") and any(
+        (size - 1) % stride > width + (window.auto_pad == "SAME_LOWER")
+        for size, stride, width in zip(x.shape[2:], placement.strides, kernel, strict=True)
+    ):
+        raise ValueError("ONNX and ONNX Runtime disagree on where such sparse windows start")
     if kind == "sum":
         mean = _pool(b, x, "average_with_padding", kernel, placement)
         return unary("linear", b, mean, alpha=prod(kernel))
@@ -44,8 +49,7 @@ def pool_indices(
     """Where in `x` the largest value of each window lies."""
     sizes, count = x.shape[2:], len(kernel)
     placement = window.place(sizes, kernel)
-    b.empty((*placement.outputs, *kernel), np.int64, [])  # Refuses a table that is too large.
-    grid = np.indices((*placement.outputs, *kernel), sparse=True)
+    grid = np.indices(checked_shape((*placement.outputs, *kernel), np.dtype(np.int64)), sparse=True)
     coordinates = []
     for axis, size in enumerate(sizes):
         start = grid[axis] * placement.strides[axis] - placement.before[axis]

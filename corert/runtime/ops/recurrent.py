@@ -30,6 +30,10 @@ def recurrent(
     """
     steps, batch, _ = projected.shape
     directions, gate_width, width = weights.shape
+    if (lengths and lengths.shape != (batch,)) or any(
+        each and each.shape != (directions, batch, width) for each in (hidden, cell)
+    ):
+        raise ValueError(f"its lengths or first states do not fit a batch of {batch}")
     inputs = [
         b.reshape(b.arrange(projected), (steps, batch, directions, gate_width)),
         b.arrange(weights),

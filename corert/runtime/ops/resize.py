@@ -69,9 +69,13 @@ def _changed_axes(
         axis: _Axis(x.shape[axis], int(count), np.float32(scale), ends)
         for axis, count, scale, ends in zip(axes, sizes, scales, crops, strict=True)
     }
-    if all(each.count == each.size and each.crop == (0, 1) for each in every.values()):
-        return {}
-    return {axis: each for axis, each in every.items() if each.scale != 1 or each.crop != (0, 1)}
+    # Where a scale near 1 leaves a size as it is, these are the axes that ONNX Runtime resamples.
+    resized = {
+        a: each for a, each in every.items() if each.count != each.size or each.crop != (0, 1)
+    }
+    if how.antialias or not resized:
+        return resized
+    return resized | {axis: each for axis, each in every.items() if each.scale != 1}
 
 
 def _mixes(index: int, arguments: Sequence[Any], attributes: dict[str, Any]) -> Collection[int]:
@@ -128,17 +132,18 @@ def _coordinates(axis: _Axis, mode: str) -> np.ndarray:
         return start * last + at * (end - start) * last / (axis.count - 1)
     if mode == "pytorch_half_pixel" and axis.count == 1:
         return at
-    centers = (at + 0.5) / axis.scale
     if mode == "half_pixel_symmetric":
-        return axis.size / 2 * (1 - axis.count / (axis.scale * axis.size)) + centers - 0.5
-    return {"half_pixel": centers - 0.5, "pytorch_half_pixel": centers - 0.5}.get(mode, centers)
+        offset = axis.size / 2 * (1 - axis.count / (axis.scale * axis.size))
+        return (offset + (at.astype(np.float64) + 0.5) / axis.scale - 0.5).astype(np.float32)
+    return (at + 0.5) / axis.scale - 0.5 * (mode != "tf_half_pixel_for_nn")
 
 
 def _nearest(at: np.ndarray, axis: _Axis, mode: str) -> np.ndarray:
     at = at.astype(np.float64)
     if mode == "simple":
         mode = "ceil" if axis.scale < 1 else "floor"
-    half = 0.5 * mode.startswith("round")
+    # ONNX Runtime takes what lies within 1e-6 of a half for a tie.
+    half = (0.5 + 1e-6) * mode.startswith("round")
     upward = mode in ("ceil", "round_prefer_floor")
     return (
         (np.ceil(at - half) if upward else np.floor(at + half))

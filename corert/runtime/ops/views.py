@@ -7,12 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from corert.runtime.binder import Binder
+from corert.runtime.binder import Binder, checked_shape
 from corert.runtime.operator import its_axis, no_axes, operator
 from corert.runtime.tensor import Tensor, positive_axis
 
 RESHAPES = frozenset({"reshape", "flatten", "squeeze", "unsqueeze"})
 """These keep the row-major order of the elements."""
+
+
+def whole_numbers(vector: np.ndarray) -> list[int]:
+    if vector.dtype.kind not in "iu" or vector.ndim != 1:
+        raise ValueError(f"it takes a list of integers, not {vector.dtype}{list(vector.shape)}")
+    return vector.tolist()
 
 
 @operator("shape")
@@ -23,14 +29,15 @@ def shape_of(b: Binder, x: Tensor, *, start: int = 0, end: int | None = None) ->
 @operator("reshape", no_axes, sizes=[1])
 def reshape(b: Binder, x: Tensor, target: np.ndarray, *, allow_zero: bool = False) -> Tensor:
     shape = [
-        x.shape[axis] if n == 0 and not allow_zero else n for axis, n in enumerate(target.tolist())
+        x.shape[axis] if n == 0 and not allow_zero else n
+        for axis, n in enumerate(whole_numbers(target))
     ]
     if -1 in shape:
         axis = shape.index(-1)
         shape[axis] = x.size // (prod(shape[:axis] + shape[axis + 1 :]) or 1)
     if min(shape, default=0) < 0:
         raise ValueError(f"{target.tolist()} is not a shape")
-    return b.reshape(x, tuple(shape))
+    return b.reshape(x, checked_shape(shape, x.dtype))
 
 
 @operator("flatten", no_axes)
@@ -67,7 +74,8 @@ def transpose(b: Binder, x: Tensor, *, axes: Sequence[int] | None) -> Tensor:
 
 @operator("expand", no_axes, sizes=[1])
 def expand(b: Binder, x: Tensor, target: np.ndarray) -> Tensor:
-    return x.broadcast(np.broadcast_shapes(x.shape, tuple(target.tolist())))
+    shape = np.broadcast_shapes(x.shape, tuple(whole_numbers(target)))
+    return x.broadcast(checked_shape(shape, x.dtype))
 
 
 def _sliced_axes(index: int, arguments: Sequence[Any], attributes: dict[str, Any]) -> Sequence[int]:
@@ -115,7 +123,9 @@ def split(
     total = x.shape[axis]
     share = -(-total // count)
     parts = (
-        [share] * (count - 1) + [total - share * (count - 1)] if sizes is None else sizes.tolist()
+        [share] * (count - 1) + [total - share * (count - 1)]
+        if sizes is None
+        else whole_numbers(sizes)
     )
     if sum(parts) != total or len(parts) != count or min(parts) < 0:
         raise ValueError(f"an axis of size {total} does not split into {parts}")
