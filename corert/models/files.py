@@ -50,9 +50,9 @@ class ModelFiles:
         return read_settings(path, kind) if path else kind()
 
 
-def read_settings(path: Path, kind: type = dict) -> Any:
+def read_settings(path: Path, kind: Any = dict) -> Any:
     try:
-        content = json.loads(path.read_bytes())
+        content: Any = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise ModelError(f"{path} cannot be read as JSON: {error}. Mend or remove it.") from None
     if not isinstance(content, kind):
