@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -40,6 +41,8 @@ class Race:
         environment = dict(place.environment)
         if contender.variant == "cold":
             environment["CORERT_CACHE"] = str(self.scratch / f"cache-{self.started}")
+        if contender.variant == "tolerance":
+            self._prepare_tolerance(Path(environment["CORERT_CACHE"]))
         if contender.runner != "corert":
             environment |= {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
         words = command(self.job, contender, place.input, output, place.address, self.tolerance)
@@ -52,6 +55,13 @@ class Race:
         filesystem, folder = fs.FileSystem.from_uri(output)
         filesystem.delete_dir(folder)
         return run | ({"report": json.loads(taken.stdout)} if contender.runner == "corert" else {})
+
+    def _prepare_tolerance(self, cache: Path) -> None:
+        """Every row needs a float32 result to be checked against, and every run pays its search."""
+        if self.first is None:
+            self.run(Contender("corert"))
+        for searches in cache.glob("*/mixes"):
+            shutil.rmtree(searches)
 
     def check(self, contender: Contender, values: np.ndarray) -> float:
         exact = contender.variant != "tolerance"

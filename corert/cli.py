@@ -178,14 +178,17 @@ def _compile(arguments: Namespace) -> "Model":
     from corert.columns.runner import Runner
     from corert.engine import load_program
     from corert.models import locate
+    from corert.runtime.mix import Rung, lowerable_layers
     from corert.runtime.model import Model
 
     spec = make_spec(job_settings(arguments) | {"input": "unused"})
     files = locate(spec.model)
     Runner(spec, files).describe()  # This registers the custom operators.
     preferred = {key: names.split(",") for key, names in pairs(spec.implementations).items()}
-    program = load_program(files.onnx, tolerance=spec.tolerance)
-    return Model(program, spec.max_batch, spec.threads, implementations=preferred or None)
+    program = load_program(files.onnx)
+    layers = lowerable_layers(program.graph) if spec.forced_rung else {}
+    mix = dict.fromkeys(layers, Rung(str(spec.forced_rung)))
+    return Model(program, spec.max_batch, spec.threads, implementations=preferred or None, mix=mix)
 
 
 _COMMANDS: dict[str, Any] = {

@@ -147,7 +147,7 @@ def _add_job_options(parser: argparse.ArgumentParser, hidden: bool = False) -> N
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
     known = {one.name: one for one in fields(JobSpec)}
     parser.add_argument("model", metavar="MODEL", help=known["model"].metadata["help"])
-    for name in ("max_batch", "threads", "tolerance", "implementations", "custom_ops"):
+    for name in ("max_batch", "threads", "precision", "implementations", "custom_ops"):
         _add_option(parser, known[name])
 
 

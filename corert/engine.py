@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache as memoize
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -33,12 +34,29 @@ def compile(
     outputs: Sequence[str] | None = None,
     state: Mapping[str, str] | None = None,
     implementations: Mapping[str, str | Sequence[str]] | None = None,
+    tolerance: float = 0.0,
+    precision: str | None = None,
+    sample: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
 ) -> Model:
-    """Compile an .onnx file, a model folder or `hf://owner/name`. `Model` explains the options."""
+    """Compile an .onnx file, a model folder or `hf://owner/name`. `Model` explains most options.
+
+    With a `tolerance`, layers run below float32 where that is faster and keeps the relative error
+    inside it on `sample`: the feeds of a call of `run`, or a list of them. `precision`
+    forces one rung.
+    """
     from corert.models import locate
 
     program = load_program(locate(os.fspath(model)).onnx, outputs)
-    return Model(program, max_batch, threads, state, implementations)
+    if not tolerance and not precision:
+        return Model(program, max_batch, threads, state, implementations)
+    from corert.precision.feeds import choose_for_feeds
+
+    make = partial(Model, program, None, threads, state, implementations)
+    key = program.digest, outputs, threads, state, implementations, environment()
+    choice = choose_for_feeds(program, make, tolerance, precision, sample, key)
+    lowered = Model(program, max_batch, threads, state, implementations, choice.mix)
+    lowered.precision = choice
+    return lowered
 
 
 def describe_model(path: Path) -> Signature:
@@ -53,7 +71,7 @@ def describe_model(path: Path) -> Signature:
         identities = [_identity(file) for file in source.files()]
         return translate(source, None, {})[0], identities
 
-    key = repr((str(path), _identity(path), _environment()))
+    key = repr((str(path), _identity(path), environment()))
     signature, identities = _cached("signatures", key, read)
     if identities != [_identity(file) for file in signature.files if file.exists()]:
         cache.discard("signatures", key)
@@ -65,7 +83,6 @@ def load_program(
     path: Path,
     outputs: Sequence[str] | None = None,
     pooling: Mapping[str, str] | None = None,
-    tolerance: float = 0.0,
 ) -> Program:
     """`outputs` chooses among the model's. `pooling` reduces some of them over their tokens."""
     signature = describe_model(path)
@@ -80,7 +97,7 @@ def load_program(
         return program
 
     settings = tuple(outputs or ()), sorted((pooling or {}).items())
-    program = _cached("programs", repr((signature.digest, settings, _environment())), build)
+    program = _cached("programs", repr((signature.digest, settings, environment())), build)
     return Program(**{**vars(program), "files": signature.files})
 
 
@@ -96,7 +113,7 @@ def _identity(path: Path) -> object:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _environment() -> object:
+def environment() -> object:
     """All that a Program depends on, besides the model and the settings."""
     custom = sorted((key, op.rowwise) for key, op in CUSTOM_OPS.items())
     return _code(), custom, np.__version__, native.INSTRUCTION_SET, native.core.onednn_version()

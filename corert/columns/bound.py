@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from corert.columns.arrays import null_table
 from corert.columns.batch import Batch, Findings
+from corert.columns.classify import ClassifyHead
 from corert.columns.functions import find_function
 from corert.columns.hooks import Hook
 from corert.columns.kept import check_names, kept_columns
@@ -23,6 +24,9 @@ from corert.columns.options import ScoringOptions
 from corert.columns.plan import make_plan, with_row_axes
 from corert.columns.runner import Runner
 from corert.models import ModelFiles, locate
+from corert.precision.error import PROBABILITIES
+from corert.runtime.mix import Mix
+from corert.runtime.model import Model
 
 _LONGEST_SETTING = 2000
 
@@ -81,6 +85,8 @@ class BoundScorer:
                 "model_output": plan.head.outputs,
                 "output_prefix": options.output_prefix or None,
                 "tolerance": float(options.tolerance),
+                "precision": options.forced_rung
+                or (options.precision if options.tolerance else None),
                 "state": sorted(options.state) or None,
                 "sequence_key": options.sequence_key,
                 "custom_ops": self._runner.custom_digests or None,
@@ -99,6 +105,16 @@ class BoundScorer:
         """Get the calling thread's model ready now. On a new machine that compiles it."""
         self._runner.model()
 
+    def model(self) -> Model:
+        """The calling thread's."""
+        return self._runner.model()
+
+    def with_mix(self, mix: Mix) -> "BoundScorer":
+        """This scorer, with these layers below float32."""
+        mixed = copy.copy(self)
+        mixed._runner = self._runner.with_mix(mix)
+        return mixed
+
     def relocated(self, folder: str | Path) -> "BoundScorer":
         """This scorer, for a machine where the model's files lie in another folder."""
         moved = copy.copy(self)
@@ -107,7 +123,10 @@ class BoundScorer:
 
     def __call__(self, table: pa.Table) -> pa.Table:
         """The kept columns, the results and `error`."""
-        columns = [*table.select(self.kept_columns).columns, *self.results(table).columns]
+        return self.with_kept_columns(table, self.results(table))
+
+    def with_kept_columns(self, table: pa.Table, results: pa.Table) -> pa.Table:
+        columns = [*table.select(self.kept_columns).columns, *results.columns]
         return pa.Table.from_arrays(columns, schema=self.output_schema)
 
     def results(self, table: pa.Table) -> pa.Table:
@@ -121,22 +140,55 @@ class BoundScorer:
             [*results.columns, findings.errors()], schema=self.result_schema
         )
 
+    @property
+    def compares_results(self) -> bool:
+        """Whether `results` holds all that `compared` does."""
+        return not self._after and not self._classifier
+
+    def compared(self, table: pa.Table) -> pa.Table:
+        """What a tolerance is about: results before and after any postprocess function.
+
+        For a classifier, the probabilities of all classes stand in place of the former.
+        """
+        if self.compares_results:
+            return self.results(table)
+        findings, classifier = Findings(len(table), defaultdict(int)), self._classifier
+        results = self._score(table, findings, classifier)
+        own = results.select([PROBABILITIES]) if classifier else results
+        if self._after:
+            results = results.drop_columns(PROBABILITIES) if classifier else results
+            written = self._after.apply(results, findings)
+            for name in written.column_names:
+                own = own.append_column(f"written {name}", written[name])
+        return own.append_column("error", findings.errors())
+
     def take_counters(self) -> dict[str, float]:
         """What the calling thread has counted since it last asked. Times end in `_seconds`."""
         counters = dict(self._counters)
         self._counters.clear()
         return counters
 
-    def _score(self, table: pa.Table, findings: Findings) -> pa.Table:
+    @property
+    def _classifier(self) -> ClassifyHead | None:
+        head = self._plan.head
+        return head if isinstance(head, ClassifyHead) and head.is_exclusive else None
+
+    def _score(
+        self, table: pa.Table, findings: Findings, classifier: ClassifyHead | None = None
+    ) -> pa.Table:
+        """With a `classifier`, a last column holds all of its probabilities."""
         if self._before:
             with self._timed("preprocess"):
                 table = self._before.apply(table, findings)
         head = self._plan.head
-        schema = pa.schema(head.fields)
+        extra = [pa.field(PROBABILITIES, pa.list_(pa.float32()))] if classifier else []
+        schema = pa.schema(head.fields + extra)
         pieces, rows = [], [np.empty(0, np.int64)]
         for batch, outputs in self._outputs(table, findings) if len(table) else ():
             with self._timed("results"):
                 columns = head.columns(outputs, batch, findings)
+                if classifier:
+                    columns.append(classifier.probabilities(outputs, len(batch.rows)))
                 pieces.append(pa.RecordBatch.from_arrays(columns, schema=schema))
                 rows.append(batch.rows)
         results = pa.Table.from_batches(pieces, schema) if pieces else null_table(schema, 0)

@@ -50,6 +50,8 @@ class ClassifyHead:
                 "Give --labels once for each class, in order."
             )
         self._labels = from_numpy(np.array(labels))
+        self.is_exclusive = not (self._regression or self._multi_label)
+        """Whether a row's scores are the probabilities of classes that rule each other out."""
         self._top = min(options.top_k or 0, classes)
         # A tabular model's own verdict stands: it settles ties, and may not be the likeliest.
         self._verdict = metadata.get("corert.label")
@@ -106,6 +108,11 @@ class ClassifyHead:
             columns.append(equal_lists(self._names(top), rows))
             columns.append(equal_lists(from_numpy(np.take_along_axis(scores, top, 1)), rows))
         return columns
+
+    def probabilities(self, outputs: Mapping[str, Any], rows: int) -> pa.Array:
+        """Of every class, whichever of them are written."""
+        scores = self._scores(outputs[self.outputs[0]].reshape(rows, -1))
+        return equal_lists(from_numpy(scores), rows)
 
     def _scores(self, output: np.ndarray) -> np.ndarray:
         scores = output.astype(np.float32, copy=False)

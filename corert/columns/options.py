@@ -14,6 +14,7 @@ Task = Literal["embed", "classify", "raw"]
 Pooling = Literal["mean", "cls", "max", "last"]
 Activation = Literal["softmax", "sigmoid", "none"]
 Resample = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
+Precision = Literal["f32", "int16", "bf16", "int8"]
 Missing = Literal["error", "nan"]
 
 
@@ -60,6 +61,9 @@ class ScoringOptions:
     threads: int = option(1, "Threads for each worker.", "speed", "N")
     tolerance: float = option(
         0.0, "Relative error per row accepted in exchange for speed. 0 is float32.", "speed", "X"
+    )
+    precision: Precision | None = option(
+        None, "Force every layer that can onto this rung. Default: as --tolerance allows.", "speed"
     )
     deduplicate: bool = option(True, "Score identical texts or images in a unit once.", "speed")
     implementations: tuple[str, ...] = option(
@@ -185,6 +189,10 @@ class ScoringOptions:
                 raise _bad_value(name, value, "a whole number of at least 1")
         if not isinstance(self.tolerance, int | float) or not 0 <= self.tolerance < 1:
             raise _bad_value("tolerance", self.tolerance, "a number from 0 up to 1, such as 0.001")
+        if self.precision:
+            from corert.precision.choice import checked_rung
+
+            checked_rung(self.precision)
         if not isinstance(self.fetch_timeout, int | float) or not self.fetch_timeout > 0:
             raise _bad_value("fetch_timeout", self.fetch_timeout, "a positive number of seconds")
         for name in ("state", "implementations", "custom_ops"):
@@ -193,6 +201,15 @@ class ScoringOptions:
                     raise _bad_value(name, item, "of the form KEY=VALUE")
         if bool(self.state) != bool(self.sequence_key):
             raise RefusedError("--state and --sequence-key go together. Give both or neither.")
+
+    @property
+    def forced_rung(self) -> str | None:
+        return None if self.precision == "f32" else self.precision
+
+    @property
+    def may_lower(self) -> bool:
+        """Whether any layer may run below float32."""
+        return bool(self.forced_rung if self.precision else self.tolerance)
 
     def scoring_options(self) -> "ScoringOptions":
         """These settings without those that a subclass adds."""
@@ -215,6 +232,7 @@ _CHOICES = {
     "activation": Activation,
     "image_resample": Resample,
     "missing": Missing,
+    "precision": Precision,
 }
 
 

@@ -18,6 +18,7 @@ from corert.engine import describe_model, load_program
 from corert.errors import InputError
 from corert.models import ModelFiles
 from corert.runtime.custom import CUSTOM_OPS, CustomOp
+from corert.runtime.mix import Mix
 from corert.runtime.model import Model
 from corert.runtime.program import Graph, Program, Signature
 
@@ -29,6 +30,7 @@ class Runner:
         self._custom_ops = dict(map(_custom_op, pairs(options.custom_ops).items()))
         self._arguments: dict[str, Any] = {}
         self._mask: str | None = None
+        self._mix: Mix | None = None
         self._program: Program | None = None
         self._thread, self._lock = threading.local(), threading.Lock()
 
@@ -43,11 +45,7 @@ class Runner:
     def compile(self, plan: Plan) -> Program:
         """Raises here, before any row is read, for a model that cannot run."""
         self._mask = plan.reader.mask
-        self._arguments = {
-            "outputs": plan.outputs,
-            "pooling": plan.head.pooling or None,
-            "tolerance": self._options.tolerance,
-        }
+        self._arguments = {"outputs": plan.outputs, "pooling": plan.head.pooling or None}
         program = self.model().program
         # Ops that this process registered by itself must reach the workers too.
         self._custom_ops = {key: CUSTOM_OPS[key] for key in _custom_keys(program.graph)}
@@ -61,6 +59,12 @@ class Runner:
         moved = copy.copy(self)
         moved.files = self.files.relocated(folder)
         return moved
+
+    def with_mix(self, mix: Mix) -> "Runner":
+        """The same program, with models of its own."""
+        mixed = copy.copy(self)
+        mixed._program, mixed._mix = self._program, mix
+        return mixed
 
     def run(self, batch: Batch, findings: Findings) -> Iterator[tuple[Batch, dict[str, Any]]]:
         """The outputs, in pieces. A batch that the model rejects is halved to find the row."""
@@ -94,6 +98,7 @@ class Runner:
                 max_batch=self._options.max_batch,
                 threads=self._options.threads,
                 implementations=pairs(self._options.implementations),
+                mix=self._mix,
             )
         return self._thread.model
 

@@ -50,6 +50,8 @@ class Report:
     """Seconds into the run, and the rows done by then."""
     distributions: dict[str, Any] = field(default_factory=dict)
     """Of this run's labels and scores, as Tally.to_dict gives them."""
+    precision: dict[str, Any] | None = None
+    """With a tolerance or a forced precision: the mix, and what the checks found."""
     estimate: dict[str, float] | None = None
     """From a trial: the whole job's rows, seconds and output bytes."""
     table: pa.Table | None = field(default=None, compare=False)
@@ -94,7 +96,7 @@ class Report:
             for name, count in self.counts.items()
             if count
         ]
-        return counts + self.notes
+        return ([_precision(self.precision)] if self.precision else []) + counts + self.notes
 
     def __str__(self) -> str:
         lines = [self.headline()]
@@ -123,3 +125,19 @@ class Report:
         from corert.job.page import notebook_view
 
         return notebook_view(self)
+
+
+def _precision(about: dict[str, Any]) -> str:
+    text = "Precision: float32"
+    if about["mix"]:
+        layers = (f"{counted(count, 'layer')} in {rung}" for rung, count in about["layers"].items())
+        text = "Precision: " + ", ".join(layers)
+        if about["speed_up"]:
+            text += f", which makes the model {about['speed_up']:.2f}x as fast"
+    text += f" ({about['reason']})." if about["reason"] else "."
+    if about["rows_checked"]:
+        text += (
+            f" {counted(about['rows_checked'], 'row')} checked against float32: mean error "
+            f"{about['mean_error']:.1e}, worst {about['worst_error']:.1e}."
+        )
+    return text

@@ -9,6 +9,7 @@ import numpy as np
 import corert.runtime.ops  # noqa: F401  (fills the table of operators)
 from corert.runtime.arena import Arena
 from corert.runtime.binder import NodeError
+from corert.runtime.mix import Mix
 from corert.runtime.operator import OPERATORS
 from corert.runtime.program import Graph, Node
 from corert.runtime.segment import Feed, Segment, StepInfo, arrays_of
@@ -22,10 +23,14 @@ class Workspace:
     """What one worker's graphs share. One thread may use it at a time."""
 
     def __init__(
-        self, threads: int = 1, preferences: Mapping[str, Sequence[str]] | None = None
+        self,
+        threads: int = 1,
+        preferences: Mapping[str, Sequence[str]] | None = None,
+        mix: Mix | None = None,
     ) -> None:
         self.threads = threads
         self.preferences = preferences
+        self.mix = mix
         self.arena = Arena()
         self.scratch = Arena()
         self.long_tail_seconds = 0.0

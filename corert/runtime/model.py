@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,10 +12,14 @@ from corert.errors import InputError, RefusedError
 from corert.runtime.binder import NodeError
 from corert.runtime.executor import Workspace
 from corert.runtime.feeds import check_names, converted, prepare
+from corert.runtime.mix import Mix
 from corert.runtime.program import Program, TensorSpec, compute_type
 from corert.runtime.rows import Ragged, Rows, run_rows
 from corert.runtime.segment import Feed
 from corert.runtime.sequences import PackedRunner, run_by_length
+
+if TYPE_CHECKING:
+    from corert.precision.choice import Choice
 
 
 class Model:
@@ -23,8 +27,11 @@ class Model:
 
     `max_batch` is the most rows in one native call. `state` maps inputs to the outputs that feed
     them on the next call of `run`. `implementations` maps a node's name, or an op type, to an order
-    of preference.
+    of preference. `mix` names the layers that run below float32.
     """
+
+    precision: "Choice | None" = None
+    """What `compile` chose for a tolerance or a precision, and why."""
 
     def __init__(
         self,
@@ -33,13 +40,14 @@ class Model:
         threads: int = 1,
         state: Mapping[str, str] | None = None,
         implementations: Mapping[str, str | Sequence[str]] | None = None,
+        mix: Mix | None = None,
     ) -> None:
         for option, number in ("max_batch", max_batch), ("threads", threads):
             if number is not None and number < 1:
                 raise RefusedError(f"{option} is {number}. Give 1 or more.")
         self.program = program
         self.max_batch = max_batch
-        self.workspace = Workspace(threads, _preferences(program, implementations or {}))
+        self.workspace = Workspace(threads, _preferences(program, implementations or {}), mix)
         self._links = _checked_state(program, state or {})
         self._state: dict[str, np.ndarray] = {}
         self._packed = program.packed and PackedRunner(program, self.workspace, max_batch)
@@ -73,6 +81,7 @@ class Model:
                 feed.shape[program.row_axes[spec.name]]
                 for spec, feed in zip(program.inputs, inputs, strict=True)
                 if spec.name in program.row_axes
+                and (program.rows.fixed_batch or _is_free(spec, program.row_axes[spec.name]))
             }
             if self.max_batch and max(sizes, default=0) > self.max_batch:
                 raise InputError(
@@ -178,6 +187,10 @@ class Model:
                 yield
             except (NodeError, IndexError) as error:
                 raise InputError(f"The model cannot run on this input: {error}.") from error
+
+
+def _is_free(spec: TensorSpec, axis: int) -> bool:
+    return spec.shape is not None and isinstance(spec.shape[axis], str)
 
 
 def _rows_first(spec: TensorSpec, axis: int) -> TensorSpec:

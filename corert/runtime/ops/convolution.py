@@ -8,8 +8,8 @@ import numpy as np
 from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
 from corert.runtime.ops.choice import choose
-from corert.runtime.ops.integer_layers import int16_layer
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
+from corert.runtime.ops.rungs import lowered
 from corert.runtime.ops.window import Placement, Window
 from corert.runtime.tensor import Tensor, channels_last
 
@@ -30,7 +30,6 @@ def conv(
     window: Window,
     groups: int,
     post: Sequence[PostOp],
-    precision: str = "float32",
 ) -> Tensor:
     if (
         x.rank != weights.rank
@@ -46,8 +45,8 @@ def conv(
     channels = weights.shape[0]
     if bias is not None and bias.shape != (channels,):
         raise ValueError(f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
-    if precision == "int16":
-        return emit_layer(b, int16_layer(b, x, weights, bias, window, groups), post, extras)
+    if output := lowered(b, x, weights, bias, extras, post, window, groups):
+        return output
     placement = window.place(x.shape[2:], weights.shape[2:])
     shape, order = (x.shape[0], channels, *placement.outputs), channels_last(x.rank)
     flops = 2 * prod(shape) * prod(weights.shape[1:])

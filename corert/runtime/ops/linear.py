@@ -11,9 +11,9 @@ from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
 from corert.runtime.ops.choice import choose
 from corert.runtime.ops.elementwise import binary
-from corert.runtime.ops.integer_layers import int16_layer
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
 from corert.runtime.ops.reduction import reduce
+from corert.runtime.ops.rungs import lowered
 from corert.runtime.tensor import Tensor
 
 # On AVX2, oneDNN falls short of the peak once the weights outgrow the core's own cache.
@@ -28,14 +28,13 @@ def dense(
     bias: Tensor | None,
     *extras: Tensor,
     post: Sequence[PostOp],
-    precision: str = "float32",
 ) -> Tensor:
     """`weights` is float32 [outputs, inputs]."""
     width, depth = weights.shape
     if x.shape[-1] != depth or x.dtype != weights.dtype:
         raise ValueError(f"it takes {weights.dtype}[..., {depth}], not {x.dtype}{list(x.shape)}")
-    if precision == "int16":
-        return emit_layer(b, int16_layer(b, x, weights, bias), post, extras)
+    if output := lowered(b, x, weights, bias, extras, post):
+        return output
     rows = b.arrange(b.rows(x))
     faster = native.INSTRUCTION_SET == "avx2" and weights.size >= _OWN_GEMM_FROM_WEIGHTS
     kernel, prefer = choose(b, {"gemm": faster} if weights.known and not x.known else {})

@@ -1,0 +1,101 @@
+"""A job's precision: chosen once, kept in the ledger, and made safer if a checked row fails."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from corert.columns.tolerance import choose, distrust
+from corert.errors import CorertError
+from corert.job.cpus import allowed_cpus
+from corert.job.placement import expected_workers
+from corert.job.sampling import Sampler
+from corert.job.spec import JobSpec
+from corert.precision.checks import Checks, OutsideToleranceError
+from corert.precision.choice import Choice
+from corert.precision.search import Scale
+from corert.storage.ledger import Ledger
+from corert.storage.output import Output
+
+if TYPE_CHECKING:
+    from corert.job.prepare import Prepared
+
+
+def with_precision(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -> "Prepared":
+    """The ledger's choice for these settings, else a new one. The first commit records that."""
+    settings = prepared.settings
+    settings = ledger.settings.get(settings.key, settings) if ledger else settings
+    if settings.precision is None:
+        sampler = Sampler(prepared.source, prepared.read_schema, prepared.plan.spans)
+        found = choose(prepared.bound, sampler.draw, _scale(spec, prepared), _rows_key(prepared))
+        settings = replace(settings, precision=found.to_json())
+    assert settings.precision is not None
+    bound = prepared.bound.with_mix(Choice.from_json(settings.precision).mix)
+    notes = prepared.notes + _left_behind(spec, replace(prepared, settings=settings), ledger)
+    return replace(prepared, bound=bound, settings=settings, notes=notes)
+
+
+def move_to_safer_mix(
+    spec: JobSpec, prepared: "Prepared", output: Output, failure: OutsideToleranceError
+) -> str:
+    """Once the ledger has this, any run's plan replaces what earlier mixes wrote. Gives a note."""
+    settings = prepared.settings
+    if spec.forced_rung:
+        raise CorertError(
+            f"At --precision {spec.forced_rung}, {failure}. Leave --precision out or raise "
+            "--tolerance, and give --overwrite."
+        )
+    assert settings.precision is not None
+    safer = Choice.from_json(settings.precision).safer(f"under a faster mix, {failure}")
+    output.lease.check(ask_storage=True)
+    moved = replace(settings, precision=safer.to_json(), mix_number=settings.mix_number + 1)
+    output.ledger.record(settings=[moved])
+    if any(part.settings == settings.key for part in output.ledger.visible):
+        output.mark(complete=False)
+    distrust(prepared.bound, _scale(spec, prepared), _rows_key(prepared), safer)
+    return f"Moving to a safer mix, and scoring again what this one wrote: {failure}."
+
+
+def precision_report(prepared: "Prepared", checks: Checks) -> dict[str, Any] | None:
+    if prepared.settings.precision is None:
+        return None
+    choice, options = Choice.from_json(prepared.settings.precision), prepared.bound.options
+    return {
+        "tolerance": options.tolerance,
+        "forced": options.forced_rung,
+        "mix": {layer: rung.name for layer, rung in choice.mix.items()},
+        "layers": choice.rungs,
+        "reason": choice.reason,
+        "speed_up": choice.speed_up,
+        "sample_rows": choice.sample_rows,
+        "rows_checked": checks.rows,
+        "mean_error": checks.total / checks.rows if checks.rows else None,
+        "worst_error": checks.worst if checks.rows else None,
+        "mixes_failed": prepared.settings.mix_number,
+    }
+
+
+def _scale(spec: JobSpec, prepared: "Prepared") -> Scale:
+    rows = sum(span.extent.rows for span in prepared.plan.spans if span.file)
+    workers = expected_workers(spec)
+    return Scale(rows, workers, cores=max(1, min(workers, allowed_cpus() // spec.threads)))
+
+
+def _rows_key(prepared: "Prepared") -> object:
+    return [(file.path, file.identity) for file in prepared.files]
+
+
+def _left_behind(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -> list[str]:
+    """Results are never deleted without a replacement, even those of a mix that failed."""
+    settings, names = prepared.settings, {file.name for file in prepared.files}
+    rows = sum(
+        extent.rows
+        for part in (ledger.visible if ledger else ())
+        if part.settings == settings.key and part.mix_number < settings.mix_number
+        for extent in part.extents
+        if extent.name not in names
+        and not (spec.vanished == "drop" and prepared.source.covers(extent.name))
+    )
+    note = (
+        f"{rows:,} rows come from a mix that later failed a check. They cannot be scored again "
+        "while their input is gone or filtered out."
+    )
+    return [note] if rows else []

@@ -1,0 +1,1 @@
+"""Finds the fastest mix of precisions whose results stay inside a tolerance."""

@@ -1,0 +1,79 @@
+"""Chooses the mix of a model that is called with arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from corert.errors import RefusedError
+from corert.precision.choice import FLOAT32, Choice, checked_rung
+from corert.precision.error import Results
+from corert.precision.remembered import remembered
+from corert.precision.search import Scale, force, search
+from corert.runtime.mix import Mix, lowerable_layers
+from corert.runtime.model import Model
+from corert.runtime.program import Program
+from corert.runtime.rows import Ragged
+
+Feeds = Mapping[str, Any]
+
+
+def choose_for_feeds(
+    program: Program,
+    make: Callable[[Mix], Model],
+    tolerance: float,
+    precision: str | None,
+    sample: Feeds | Sequence[Feeds] | None,
+    key: object,
+) -> Choice:
+    """`make` gives the model under a mix, and `key` stands for all that it depends on."""
+    if not 0 <= tolerance < 1:
+        raise RefusedError(f"tolerance is {tolerance}. Give a number from 0 up to 1.")
+    batches = [sample] if isinstance(sample, Mapping) else list(sample or ())
+    subject = _Batches(program, make, batches)
+    if precision == FLOAT32:
+        return Choice(layers=len(subject.layers))
+    if precision:
+        return force(subject, checked_rung(precision))
+    if not batches:
+        raise RefusedError(
+            "A tolerance is measured on your own inputs. Give `sample`: the feeds of a call of "
+            "`run`, or a list of them."
+        )
+    digest = sha256()
+    for array in (np.asarray(feed) for feeds in batches for feed in feeds.values()):
+        digest.update(repr((array.dtype, array.shape)).encode() + array.tobytes())
+    key = key, tolerance, digest.hexdigest()
+    return remembered(key, partial(search, subject, tolerance, Scale()))
+
+
+class _Batches:
+    """A subject whose sample is a list of whole calls."""
+
+    def __init__(self, program: Program, make: Callable[[Mix], Model], batches: list[Feeds]):
+        self.layers = lowerable_layers(program.graph)
+        self._make, self._batches = make, batches
+        self._batched = program.rows.obstacle is None and not any(program.row_axes.values())
+
+    def draw(self, count: int, seconds: float) -> list[Feeds]:
+        return self._batches[:count]
+
+    def open(self, mix: Mix) -> tuple[Model, Callable[[list[Feeds]], Results]]:
+        model = self._make(mix)
+
+        def score(batches: list[Feeds]) -> Results:
+            return Results.joined([self._floats(model, feeds) for feeds in batches])
+
+        return model, score
+
+    def _floats(self, model: Model, feeds: Feeds) -> Results:
+        """Where the outputs are not known to hold rows, the whole call counts as one."""
+        floats, outputs = {}, model.run(feeds)
+        rows = len(next(iter(outputs.values()))) if self._batched else 1
+        for name, output in outputs.items():
+            if output.dtype.kind == "f":
+                offsets = np.arange(rows + 1) * (output.size // max(rows, 1))
+                floats[name] = Ragged(output.astype(np.float64).reshape(-1), offsets)
+        return Results(floats, np.zeros(rows, bool))

@@ -1,0 +1,198 @@
+"""The search for a mix, in a time that is sized to the job."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from corert.precision import error, smoothing
+from corert.precision.choice import Choice
+from corert.precision.groups import Group, fastest_within
+from corert.precision.trials import Sample, Subject, Trial, run_trials, seconds_per_row
+from corert.runtime.mix import Mix, Rung
+
+SHORTEST_JOB_SECONDS = 5.0
+_SHARE_OF_JOB = 0.05
+_MOST_SECONDS = 120.0
+_LEAST_ROWS, _MOST_ROWS = 9, 4096
+_FEWEST_JOB_ROWS = 400
+"""Scoring the least sample three times must fit in about the search's share."""
+_LEAST_GAIN = 0.03
+_INT8_FROM_TOLERANCE = 0.005
+_ATTEMPTS = 3
+
+NO_LAYERS = "the model has no float32 layer that is wide enough for the integer kernels"
+NO_RESULTS = "the sample gave no float results to compare"
+TOO_SHORT = "the job is too short to repay a search"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the mix is for. By default: a model that is kept for many calls."""
+
+    rows: int = 1_000_000
+    workers: int | None = None
+    """None where the rows are only a guess. The search then takes up to `seconds`."""
+    cores: int = 1
+    """How many trials may run at once."""
+    seconds: float = 10.0
+
+
+def search(subject: Subject, tolerance: float, scale: Scale) -> Choice:
+    def float32(reason: str) -> Choice:
+        return Choice(layers=len(subject.layers), reason=reason)
+
+    began = time.monotonic()
+    if not subject.layers:
+        return float32(NO_LAYERS)
+    if scale.workers and scale.rows * scale.cores < _FEWEST_JOB_ROWS * scale.workers:
+        return float32(TOO_SHORT)
+    rows_in_turn = scale.rows / (scale.workers or 1)
+    least_cost = SHORTEST_JOB_SECONDS / rows_in_turn if scale.workers else 0.0
+    cost = seconds_per_row(subject, subject.draw(1024, 0.0), least_cost)
+    if cost < least_cost:
+        return float32(TOO_SHORT)
+    job_seconds = cost * rows_in_turn if scale.workers else scale.seconds / _SHARE_OF_JOB
+    seconds = min(_SHARE_OF_JOB * job_seconds, _MOST_SECONDS)
+    count = int(np.clip(seconds / 5 / max(cost, 1e-9), _LEAST_ROWS, _MOST_ROWS))
+    if not len(sample := subject.draw(count, seconds / 10)):
+        return float32(NO_RESULTS)
+    return _Search(subject, sample, tolerance, scale, began + seconds, job_seconds).run()
+
+
+def force(subject: Subject, rung: str) -> Choice:
+    """Every layer that can be is on `rung`. A sample, if there is one, calibrates it."""
+    layers = subject.layers
+    choice = Choice(mix=dict.fromkeys(layers, Rung(rung)), layers=len(layers), speed_up=None)
+    if not layers:
+        return replace(choice, reason=NO_LAYERS, speed_up=1.0)
+    if not len(sample := subject.draw(16, 0.2)):
+        return choice
+    seen = smoothing.watching(layers) if rung == "int8" else {}
+    (exact,) = run_trials(subject, [seen], sample, 1, timed=False)
+    mix = smoothing.int8_mix(layers, seen) if seen else choice.mix
+    typical = error.typical_norms(exact.results)
+    return replace(choice, mix=mix, typical=typical, sample_rows=len(sample))
+
+
+@dataclass
+class _Search:
+    subject: Subject
+    sample: Sample
+    tolerance: float
+    scale: Scale
+    deadline: float
+    job_seconds: float
+
+    def run(self) -> Choice:
+        weights = self.subject.layers
+        # Layers of one shape tend to be alike in sensitivity, so they stay together in groups.
+        layers = sorted(weights, key=lambda layer: weights[layer].shape)
+        int16 = dict.fromkeys(layers, Rung("int16"))
+        self._few = self.sample[: max(2, len(self.sample) // 5)]
+        self._exact, trial = self._trials([{}, int16], self.sample)
+        self._few_exact: Trial | None = None
+        self._typical = error.typical_norms(self._exact.results)
+        if not len(self._errors(self._exact, self._exact)):
+            return self._choice({}, {}, NO_RESULTS)
+
+        self._groups: list[Group] = []
+        self._allowed = np.inf
+        best = self._descend(int16, trial, self._choice({}, {}))
+        if self.tolerance >= _INT8_FROM_TOLERANCE and time.monotonic() < self.deadline:
+            seen = smoothing.watching(weights)
+            (self._few_exact,) = self._trials([seen], self._few)
+            int8 = smoothing.int8_mix({layer: weights[layer] for layer in layers}, seen)
+            lower = self._descend(int8, self._trials([int8], self.sample)[0], best)
+            if "int8" in lower.rungs:
+                best = replace(lower, fallback=best if best.mix else None)
+        if best.mix:
+            return best
+        faster = sum(fastest_within(self._groups, np.inf)[1].values())
+        why = "stays inside the tolerance" if faster > _LEAST_GAIN else "is faster on this CPU"
+        return replace(best, reason=f"nothing lower {why}")
+
+    def _descend(self, whole: dict[str, Rung], trial: Trial, best: Choice) -> Choice:
+        """The fastest mix that fits once this rung may be used too. `trial` ran `whole`."""
+        savings = trial.savings(self._exact, whole)
+        shares = self._exact.shares(whole)
+        faster = {k: rung for k, rung in whole.items() if savings[k] > _LEAST_GAIN * shares[k]}
+        if not faster:
+            return best
+        errors = self._errors(trial, self._exact)
+        self._groups.append(Group(faster, savings, _variance(errors)))
+        worst = error.likely_worst(errors, self.scale.rows)
+        if worst <= self.tolerance and not best.mix:
+            # Lowering only some of the layers errs no more than lowering them all.
+            return self._better(self._choice(faster, savings), best)
+        self._aim(errors, _variance(errors))
+        self._refine()
+        for _ in range(_ATTEMPTS):
+            mix, saved, variance = fastest_within(self._groups, self._allowed)
+            if self._better(self._choice(mix, saved), best) is best:
+                break
+            (trial,) = self._trials([mix], self.sample)
+            errors = self._errors(trial, self._exact)
+            if error.likely_worst(errors, self.scale.rows) <= self.tolerance:
+                return self._better(self._choice(mix, trial.savings(self._exact, mix)), best)
+            self._aim(errors, 0.8 * variance)
+        return best
+
+    def _aim(self, errors: np.ndarray, variance: float) -> None:
+        """Allow the variance at which errors like these, which came of `variance`, just fit."""
+        worst = error.likely_worst(errors, self.scale.rows)
+        if 0 < worst < np.inf:
+            self._allowed = 0.9 * variance * (self.tolerance / worst) ** 2
+        else:
+            self._allowed = min(variance / 4, (self.tolerance / 4) ** 2)
+
+    def _refine(self) -> None:
+        """Split the group with the most to gain, for as long as that may repay its time."""
+        taken = 0.0
+        while (began := time.monotonic()) + taken < self.deadline:
+            mix, saved, _ = fastest_within(self._groups, self._allowed)
+            group = max(self._groups, key=lambda group: group.at_stake(mix, saved))
+            if group.at_stake(mix, saved) * self.job_seconds <= 4 * taken:
+                return
+            if self._few_exact is None:
+                (self._few_exact,) = self._trials([{}], self._few)
+            halves = group.halves()
+            self._groups.remove(group)
+            self._groups += [
+                Group(half, group.savings, _variance(self._errors(trial, self._few_exact)))
+                for half, trial in zip(halves, self._trials(halves, self._few), strict=True)
+            ]
+            taken = time.monotonic() - began
+
+    def _trials(self, mixes: Sequence[Mix], rows: Sample) -> list[Trial]:
+        return run_trials(self.subject, mixes, rows, self.scale.cores, rows is self.sample)
+
+    def _errors(self, trial: Trial, exact: Trial) -> np.ndarray:
+        errors = error.row_errors(trial.results, exact.results, self._typical)
+        if error.PROBABILITIES in exact.results.floats:
+            pair = (each.results.floats[error.PROBABILITIES] for each in (trial, exact))
+            errors = np.maximum(errors, error.errors_at_even_odds(*pair))
+        return errors[~np.isnan(errors)]
+
+    def _choice(
+        self, mix: dict[str, Rung], savings: Mapping[str, float], reason: str | None = None
+    ) -> Choice:
+        return Choice(
+            mix=mix,
+            layers=len(self.subject.layers),
+            reason=reason,
+            speed_up=1 / max(1 - sum(savings[layer] for layer in mix), 0.01),
+            sample_rows=len(self._exact.results.skipped),
+            typical=self._typical,
+        )
+
+    @staticmethod
+    def _better(choice: Choice, best: Choice) -> Choice:
+        assert choice.speed_up and best.speed_up
+        return choice if choice.speed_up > best.speed_up * (1 + _LEAST_GAIN) else best
+
+
+def _variance(errors: np.ndarray) -> float:
+    """Finite, so that it can be added up. An error of 1 is outside every tolerance."""
+    return float(np.mean(np.minimum(errors, 1e3) ** 2)) if len(errors) else 1.0

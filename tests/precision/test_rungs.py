@@ -1,0 +1,99 @@
+"""Each rung, forced."""
+
+import numpy as np
+import pytest
+
+import corert
+from corert import RefusedError
+from corert.runtime.profile import recorded_run
+from tests.graphs import judge, noise, save
+from tests.precision.kit import WIDTH, errors, first_column_times, network
+
+LIMITS = {"f32": 1e-5, "int16": 1e-3, "int8": 0.06}
+
+
+def convolutions(folder):
+    text = """(float[n,6,9,9] x) => (float[n,16,5,5] y) {
+        a = Conv<pads=[1,1,1,1]>(x, u, bias) b = Relu(a) c = Conv<group=2>(b, v) d = Add(c, b)
+        e = Conv<group=16, pads=[1,1,1,1]>(d, depthwise) y = Conv<strides=[2,2]>(e, w) }"""
+    shapes = {"u": (16, 6, 3, 3), "bias": (16,), "v": (16, 8, 1, 1), "depthwise": (16, 1, 3, 3)}
+    weights = {name: noise(*shape) / 4 for name, shape in shapes.items()}
+    return save(folder, text, w=noise(16, 16, 1, 1), **weights), (6, 9, 9)
+
+
+def dense(folder):
+    return network(folder), (WIDTH,)
+
+
+def tokens(folder):
+    text = """(int64[n,t] ids) => (float[n,t,16] y) {
+        e = Gather(words, ids) a = MatMul(e, u) b = Relu(a) c = MatMul(b, v) y = Add(c, e) }"""
+    words = noise(9, 16) * np.float32([1] * 7 + [1e30, np.nan])[:, None]
+    return save(folder, text, words=words, u=noise(16, 32) / 4, v=noise(32, 16) / 4)
+
+
+@pytest.mark.parametrize("rung", LIMITS)
+@pytest.mark.parametrize("make", [dense, convolutions])
+def test_a_row_gets_the_same_result_beside_any_others(tmp_path, make, rung):
+    path, shape = make(tmp_path)
+    x = noise(40, *shape) * np.linspace(0.1, 5, shape[0], dtype="f").reshape(
+        -1, *[1] * len(shape[1:])
+    )
+    model = corert.compile(path, precision=rung, sample={"x": x})
+    together = model.run_rows({"x": x})["y"]
+    assert errors(together, judge(path)({"x": x})["y"]).max() < LIMITS[rung]
+    products = [step.op for step, _ in recorded_run(model, {"x": x}) if "_product" in step.op]
+    assert [op.split("_")[0] for op in products] == ([] if rung == "f32" else [rung] * 3)
+
+    crowd = np.stack([x[0] * np.nan, x[1] * 1e30, x[2], x[3] * np.inf, x[4] * 0, x[5] * 1e-30])
+    for result in (model.run_rows({"x": x[2:3]})["y"], model.run_rows({"x": crowd})["y"][2:3]):
+        assert errors(result, together[2:3]).max() < 1e-5
+
+
+@pytest.mark.parametrize("rung", LIMITS)
+def test_a_text_gets_the_same_result_beside_short_long_and_broken_ones(tmp_path, rung):
+    path, text = tokens(tmp_path), [1, 2, 3, 4, 5]
+    model = corert.compile(path, precision=rung, sample={"ids": np.array([text])})
+
+    def among(*others):
+        rows = [*others, text]
+        return model.run_sequences({"ids": np.concatenate(rows)}, list(map(len, rows)))["y"][
+            len(others)
+        ]
+
+    alone = among()
+    assert errors(alone, judge(path)({"ids": np.array([text])})["y"][0]).max() < LIMITS[rung]
+    for others in ([[0], [6]] * 9, [[6] * 512], [[7, 7], [8, 0]]):
+        assert errors(among(*others), alone).max() < 1e-5
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_int8_does_not_saturate_with_activations_and_weights_near_their_maximum(tmp_path, sign):
+    text = "(float[n,255] x) => (float[n,16] y) { y = MatMul(x, w) }"
+    path = save(tmp_path, text, w=sign * (1 - np.abs(noise(255, 16)) / 100))
+    x = 1 - np.abs(noise(20, 255)) / 100
+    got = corert.compile(path, precision="int8").run({"x": x})["y"]
+    assert errors(got, judge(path)({"x": x})["y"]).max() < 0.005
+
+
+def test_calibration_lets_int8_take_a_channel_that_dwarfs_the_rest(tmp_path):
+    path, x = (
+        network(tmp_path, first_column_times(1e-3)),
+        noise(64, WIDTH) * first_column_times(1e3),
+    )
+
+    def worst(**options):
+        got = corert.compile(path, precision="int8", **options).run({"x": x[32:]})["y"]
+        return errors(got, judge(path)({"x": x[32:]})["y"]).max()
+
+    assert worst(sample={"x": x[:32]}) < LIMITS["int8"] < 0.5 < worst()
+
+
+def test_what_cannot_be_done_is_refused(tmp_path):
+    path = network(tmp_path)
+    with pytest.raises(RefusedError, match="no kernels for the precision 'bf16'"):
+        corert.compile(path, precision="bf16")
+    with pytest.raises(RefusedError, match="no kernels for the precision 'bf16'"):
+        corert.Scorer(path, precision="bf16")
+    with pytest.raises(RefusedError, match="Give `sample`"):
+        corert.compile(path, tolerance=0.01)

@@ -1,0 +1,125 @@
+"""The search, through `compile` and `Scorer`."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import corert
+from corert.precision import search
+from tests.graphs import judge, noise, save
+from tests.precision.kit import (
+    FIRST,
+    SECOND,
+    THIRD,
+    WIDTH,
+    errors,
+    errors_of,
+    first_column_times,
+    network,
+    set_speeds,
+    table_of,
+)
+
+X = noise(3000, WIDTH)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CORERT_CACHE", str(tmp_path / "cache"))
+    set_speeds(monkeypatch)
+
+
+def chosen(path, tolerance, x=X):
+    """The rungs, once all rows, not only the sample's, were found inside the tolerance."""
+    model = corert.compile(path, tolerance=tolerance, sample={"x": x[:100]})
+    assert errors(model.run({"x": x})["y"], judge(path)({"x": x})["y"]).max() <= tolerance
+    return {layer: rung.name for layer, rung in model.precision.mix.items()}, model.precision
+
+
+def test_a_looser_tolerance_gives_a_faster_mix(tmp_path):
+    path = network(tmp_path)
+    exact, fine, middle, coarse = (chosen(path, each)[1] for each in (1e-5, 1e-3, 0.04, 0.3))
+    assert (exact.rungs, exact.reason) == ({"f32": 3}, "nothing lower stays inside the tolerance")
+    assert (fine.rungs, fine.speed_up) == ({"int16": 3}, pytest.approx(2))
+    assert set(middle.rungs) == {"int16", "int8"}
+    assert (coarse.rungs, coarse.speed_up) == ({"int8": 3}, pytest.approx(4))
+    assert coarse.safer("why").rungs == {"int16": 3}
+    assert coarse.safer("why").safer("why").rungs == {"f32": 3}
+
+
+def test_a_layer_is_lowered_only_where_that_is_faster(tmp_path, monkeypatch):
+    path = network(tmp_path)
+    set_speeds(monkeypatch, slower=[SECOND])
+    assert chosen(path, 1e-3)[0] == {FIRST: "int16", THIRD: "int16"}
+    set_speeds(monkeypatch, slower=[FIRST, SECOND, THIRD])
+    assert chosen(path, 0.1)[1].reason == "nothing lower is faster on this CPU"
+
+
+def test_a_column_near_a_million_beside_zeros_and_ones_keeps_its_layer_in_float32(tmp_path):
+    path, x = network(tmp_path, first_column_times(1e-6)), X.copy()
+    x[:, 0], x[:, 1] = 1e6 + 1e4 * X[:, 0], X[:, 1] > 0
+    assert chosen(path, 1e-3, x)[0] == {SECOND: "int16", THIRD: "int16"}
+
+
+def test_a_search_is_cached(tmp_path, monkeypatch):
+    path = network(tmp_path)
+    first = chosen(path, 0.04)[1]
+    monkeypatch.setattr(search, "run_trials", None)
+    assert chosen(path, 0.04)[1] == first
+    with pytest.raises(TypeError):
+        chosen(path, 0.04, X[::-1])
+
+
+def test_results_without_floats_stay_in_float32(tmp_path):
+    text = "(float[n,32] x) => (int64[n] y) { a = MatMul(x, w) y = ArgMax<axis=1, keepdims=0>(a) }"
+    model = corert.compile(save(tmp_path, text, w=noise(32, 16)), tolerance=0.1, sample={"x": X})
+    assert (model.precision.mix, model.precision.reason) == ({}, search.NO_RESULTS)
+
+
+def test_a_scorers_copies_share_the_mix_chosen_on_its_sample(tmp_path, monkeypatch):
+    path, table = network(tmp_path), table_of(X)
+    scorer = corert.Scorer(path, column="f*", tolerance=0.04, sample=table[:200])
+    monkeypatch.setattr(search, "run_trials", None)
+    scored = pickle.loads(pickle.dumps(scorer))(table)
+    assert scored == scorer(table)
+    assert 1e-3 < errors_of(scored, path, X).max() <= 0.04
+
+
+def test_a_scorer_searches_once_that_pays_and_backs_off_when_the_rows_change(tmp_path):
+    path = network(tmp_path, first_column_times(1e-6))
+    scorer = corert.Scorer(path, column="f*", tolerance=1e-3)
+    scorer(table_of(X[:10]))
+    assert scorer.precision.reason == search.TOO_SHORT
+    assert 1e-5 < errors_of(scorer(table_of(X)), path, X).max() <= 1e-3
+    drifted = X * first_column_times(1e6)
+    assert errors_of(scorer(table_of(drifted)), path, drifted).max() < 1e-5
+    assert "against a tolerance of 0.001" in scorer.precision.reason
+
+
+def test_a_row_that_only_float32_can_score_is_noticed(tmp_path):
+    path, x = network(tmp_path), X.copy()
+    scorer = corert.Scorer(path, column="f*", tolerance=1e-3, sample=table_of(X))
+    x[1234, 3] = np.inf
+    assert errors_of(scorer(table_of(x)), path, x).max() < 1e-5
+
+
+def test_a_classifier_is_measured_on_its_probabilities(tmp_path):
+    path = network(tmp_path)
+    options = {"column": "f*", "task": "classify", "top_k": 16}
+    scorer = corert.Scorer(path, tolerance=1e-3, sample=table_of(X), **options)
+    scored = scorer(table_of(X))
+    expected = np.exp(judge(path)({"x": X})["y"])
+    labels = np.array(scored["top_labels"].to_pylist(), int)
+    expected = np.take_along_axis(expected / expected.sum(1, keepdims=True), labels, 1)
+    assert 1e-5 < errors(scored["top_scores"].to_pylist(), expected).max() <= 1e-3
+    assert list(scorer.precision.typical) == ["class probabilities"]
+
+
+def test_what_a_postprocess_function_writes_is_measured_too(tmp_path):
+    def fraction(results):
+        return {"z": np.array(results["y"].to_pylist())[:, 0] * 1000 % 1}
+
+    options = {"column": "f*", "tolerance": 1e-3, "sample": table_of(X)}
+    assert corert.Scorer(network(tmp_path), **options).precision.mix
+    assert not corert.Scorer(network(tmp_path), postprocess=fraction, **options).precision.mix
