@@ -45,6 +45,7 @@ class _Cutter:
         self.facts, self.short, self.long = facts, facts.one, facts.longer
         self.lengths = facts.probes.one[0][1], facts.probes.longer[0][1]
         self.r = Rewriter(facts.graph, facts)
+        self.producers = {name: node for node in facts.graph.nodes for name in node.outputs}
         self.offsets = self.r.fresh()
         self.body: dict[Value, int] = {}
         """The token axis of each value that the body computes."""
@@ -56,8 +57,7 @@ class _Cutter:
 
     def cut(self) -> PackedGraph:
         graph, r = self.facts.graph, self.r
-        originals = {node.outputs: node for node in graph.nodes}
-        r.apply(lambda r, node: self._place(node, originals[node.outputs]))
+        r.apply(lambda r, node: self._place(node, self.producers[node.outputs[0]]))
         per_token = [name for name in graph.outputs if name not in self.epilogue]
         if not self.body or any(self.body.get(name) != 1 for name in per_token):
             raise MixedError("an output is neither pooled nor one value for each token")
@@ -137,15 +137,24 @@ class _Cutter:
                 places[name] = Place(axis)
         return places
 
-    def _token_by_token(self, node: Node, original: Node) -> Value | None:
+    def _token_by_token(self, node: Node, original: Node) -> Value | Sequence[Value]:
         resized = node.op in RESHAPES or node.op == "expand"
-        places = self._token_inputs(original, original.inputs[:1] if resized else original.inputs)
+        operands = original.inputs[:1] if resized else original.inputs
+        fixed = {
+            name: value
+            for name in operands
+            if (value := self.r.fixed_value(name, self.producers)) is not None
+            and name in self.producers
+        }
+        places = self._token_inputs(original, [name for name in operands if name not in fixed])
         for name, place in carry(original, places, self.short, self.long, self.lengths).items():
             if self._token_axis(name) is None:
                 raise MixedError(f"{node} merges the tokens with another axis")
             self.body[name] = place.axis
         if not resized:
-            return None
+            pairs = zip(original.inputs, node.inputs, strict=True)
+            inputs = (self.r.constant(fixed[old]) if old in fixed else new for old, new in pairs)
+            return self.r.append(replace(node, inputs=tuple(inputs)))
         axis, shape = self.body[node.outputs[0]], list(self.short.tensors[node.outputs[0]].shape)
         shape[axis] = 1 if node.op == "expand" else -1
         return self.r.add(

@@ -28,6 +28,8 @@ def measure_scores(r: Rewriter, node: Node) -> Value | None:
     if not product or node.attributes.get("start") or node.attributes.get("end") is not None:
         return None
     query, key = product.inputs
+    if r.made_by(query, "softmax", "where"):
+        return None  # This product mixes the values. Its left operand is what must not exist.
     pairs = list(zip(r.facts.tensors(query), r.facts.tensors(key), strict=False))
     if not pairs or any(q.rank < 3 or q.shape[:-2] != k.shape[:-2] for q, k in pairs):
         return None
@@ -129,25 +131,7 @@ def _scaled(r: Rewriter, name: Value) -> tuple[Value, float, list[Node]]:
     base, scale, nodes = r.unscaled(name)
     node = r.made_by(base, "mul", "div")
     for x, other in either_way(node) if node else ():
-        number = r.facts.steady(other)
-        if (
-            node
-            and number is not None
-            and number.shape in ((), (1,))
-            and number
-            and _from_fixed_sizes(r, other)
-        ):
+        number = r.fixed_value(other, r.producers)
+        if node and number is not None and number.shape in ((), (1,)) and number:
             return x, scale * number.item() ** (1 if node.op == "mul" else -1), [*nodes, node]
     return base, scale, nodes
-
-
-def _from_fixed_sizes(r: Rewriter, name: Value) -> bool:
-    """Whether all that leads to a number is steady, back to sizes taken from a shape."""
-    if not name or name in r.constants:
-        return True
-    node = r.producers.get(name)
-    if node is None or r.facts.steady(name) is None:
-        return False
-    if node.op == "shape" or (node.op in ("pick", "slice") and r.made_by(node.inputs[0], "shape")):
-        return True
-    return all(_from_fixed_sizes(r, each) for each in node.inputs)
