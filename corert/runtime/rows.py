@@ -12,9 +12,10 @@ from corert.runtime.segment import Columns, Feed, Segment
 
 # A batch's activations should stay in the core's own cache. Where the weights are too large for
 # that anyway, a larger batch pays for fetching them.
-_SMALLEST_BATCH_BYTES = 384 << 10
+_SMALLEST_BATCH_BYTES = 1 << 20
 _LARGEST_BATCH_BYTES = 24 << 20
-_MOST_ROWS = 1024
+_ROW_GRAIN = 48  # Whole register tiles.
+_MOST_ROWS = 1008
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ def _run_alone(rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace) -> 
 
 def _fastest_batch(single: Segment) -> int:
     room = min(max(single.constant_bytes // 4, _SMALLEST_BATCH_BYTES), _LARGEST_BATCH_BYTES)
-    return max(1, room // max(single.arena_bytes, 1))
+    rows = max(1, room // max(single.arena_bytes, 1))
+    return rows if rows < _ROW_GRAIN else rows - rows % _ROW_GRAIN
 
 
 def _tilings(count: int, batch: int) -> Iterator[tuple[int, int, int]]:
