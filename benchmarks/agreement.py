@@ -16,13 +16,17 @@ FLOAT32_TOLERANCE = 1e-4
 
 
 def worst_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The largest L2 distance of a row, over the larger of its norm and the typical norm."""
+    return float(np.max(row_errors(actual, expected)))
+
+
+def row_errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The L2 distance of each row, over the larger of its norm and the typical norm."""
     if actual.shape != expected.shape:
         raise RunError(f"results of shape {actual.shape}, expected {expected.shape}")
     actual, expected = (a.reshape(len(a), -1).astype(np.float64) for a in (actual, expected))
     norms = np.linalg.norm(expected, axis=1)
     scale = np.maximum(norms, max(float(np.median(norms)), 1e-30))
-    return float(np.max(np.linalg.norm(actual - expected, axis=1) / scale))
+    return np.linalg.norm(actual - expected, axis=1) / scale
 
 
 def check(actual: np.ndarray, expected: np.ndarray, tolerance: float, reference: str) -> float:

@@ -29,6 +29,7 @@ alignas(64) inline constexpr auto kBitProducts = [] {
 struct Bits {
   using Input = uint16_t;
   static constexpr const char* kName = "bits";
+  static constexpr bool kSpills = false;
   static constexpr int kRows = 4, kColumns = 64, kStepInputs = 1, kStepDepth = 4,
                        kStepBytes = kColumns;
 
@@ -47,16 +48,16 @@ struct Bits {
   }
 
   // Columns are interleaved so that even and odd bytes each widen into 16 consecutive ones.
-  static void pack(PanelWeights& weights, int64_t, Panel<kColumns>& panel, std::vector<Spill>&) {
+  static void pack(PanelWeights& weights, Panel<kColumns>& panel, std::vector<Spill>&) {
     for (int column = 0; column < kColumns; ++column)
       for (int64_t at = 0; at < weights.depth; ++at)
         panel.steps()[at / 4 * kColumns + column / 32 * 32 + column % 16 * 2 + column / 16 % 2] |=
             (weights.column(column)[at] < 0) << at % 4;
   }
 
-  template <class Take>
-  static void multiply(const Input* const* rows, const Patch& patch, const Panel<kColumns>& panel,
-                       const Spill*, Ahead, const Take& take) {
+  [[gnu::noinline]] static void multiply(const Input* const* rows, const Patch& patch,
+                                         const Panel<kColumns>& panel, const Spill*, Ahead,
+                                         int32_t* tile) {
     Wide sums[kRows][4] = {};
     const char* weights = panel.steps();
     for (const int64_t tap : patch.taps)
@@ -79,7 +80,8 @@ struct Bits {
       }
     for (int row = 0; row < kRows; ++row)
       for (int column = 0; column < kColumns; column += kLanes)
-        take(row, column, load_words(reinterpret_cast<const char*>(sums[row]) + 2 * column));
+        store(tile + row * kBlockColumns + column,
+              load_words(reinterpret_cast<const char*>(sums[row]) + 2 * column));
   }
 
   static Integers load_words(const char* source) {

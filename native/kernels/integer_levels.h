@@ -37,7 +37,7 @@ struct Grid {
   }
 };
 
-// `count` bytes, at most a vector's lanes. `flip` is 128 for signed ones, and else 0.
+// `count` bytes, at most a vector's lanes. Signed ones take a `flip` of 128, and are raised by it.
 inline Floats load_levels(const uint8_t* source, int64_t count, int32_t flip) {
   uint8_t part[kLanes] = {};
   if (count < kLanes) source = static_cast<uint8_t*>(std::memcpy(part, source, count));
@@ -47,7 +47,7 @@ inline Floats load_levels(const uint8_t* source, int64_t count, int32_t flip) {
 #else
   for (int lane = 0; lane < kLanes; ++lane) levels[lane] = source[lane];
 #endif
-  return __builtin_convertvector((levels ^ flip) - flip, Floats);
+  return __builtin_convertvector(levels ^ flip, Floats);
 }
 
 // Stores the lowest byte of each of the first `count` lanes.

@@ -1,22 +1,46 @@
-// What becomes of an integer product's tile: floats, 8-bit levels, or the plain sums.
+// What becomes of an integer product's sums: floats, 8-bit levels, or int32.
 #pragma once
 
 #include <optional>
 
 #include "epilogue.h"
-#include "integer_levels.h"
+#include "integer_tiles.h"
 
 namespace corert {
 
-// 8-bit outputs lie on the attribute `grid`. With a `residual`, the layer's result is first rounded
+// A sum stands for (sum - row's zero * column's total) * row's scale * column's scale.
+struct ColumnFactors {
+  alignas(64) float scales[kBlockColumns] = {};
+  alignas(64) int32_t totals[kBlockColumns] = {};
+};
+struct RowFactors {
+  float scale;
+  int32_t zero;
+};
+
+// The last four operands are these, or none: a scale for each column, a scale and a zero point for
+// each item of the input, and an 8-bit residual.
+//
+// 8-bit outputs lie on the attribute `grid`. With a residual, the layer's result is first rounded
 // to `inner_grid`, if there is one, and then the residual, which lies on `residual_grid`, is added.
 class IntegerOutput {
  public:
-  IntegerOutput(const Operands& operands, const Attributes& attributes, size_t residual)
-      : residual_(residual), sums_(operands.at(kOutput).is<int32_t>()) {
-    const Operand &output = operands[kOutput], &other = operands.at(residual);
+  IntegerOutput(const Operands& operands, const Attributes& attributes)
+      : column_scales_(operands.size() - 4), residual_(operands.size() - 1) {
+    require(operands.size() >= 8 && operands[0].rank() > 0, "operands are missing");
+    const Operand &output = operands[kOutput], &columns = operands[column_scales_],
+                  &scales = operands[column_scales_ + 1], &zeros = operands[column_scales_ + 2],
+                  &other = operands[residual_];
     require(channels_innermost(output), "the output must be channels-last");
     channels_ = output.shape[1];
+    sums_ = output.is<int32_t>();
+    const Dims items{operands[0].shape[0]};
+    require((!columns.present() || columns.is_dense<float>({channels_})) &&
+                (!scales.present() || (scales.is<float>() && scales.shape == items)) &&
+                (!zeros.present() || (zeros.is<uint8_t>() && zeros.shape == items)),
+            "scales are float32 and zero points uint8, one for each column or item");
+    scale_stride_ = scales.present() ? scales.strides[0] : 0;
+    zero_stride_ = zeros.present() ? zeros.strides[0] : 0;
     if (output.is<float>() || !attributes.texts("post").empty())
       epilogue_.emplace(operands, attributes);
     if (sums_ || output.is<float>()) return;
@@ -33,8 +57,17 @@ class IntegerOutput {
       inner_ = Grid::of(inner);
   }
 
-  // Whether the tile is to hold the int32 sums' bits rather than real numbers.
-  bool takes_sums() const { return sums_; }
+  RowFactors factors_of(const Call& call, int64_t item) const {
+    const float* scales = call.at<float>(column_scales_ + 1);
+    const uint8_t* zeros = call.at<uint8_t>(column_scales_ + 2);
+    return {scales ? scales[item * scale_stride_] : 1, zeros ? zeros[item * zero_stride_] : 0};
+  }
+
+  void scale_columns(const Call& call, int64_t first, int64_t count, ColumnFactors& factors) const {
+    const float* scales = call.at<float>(column_scales_);
+    for (int64_t column = 0; scales && column < count; ++column)
+      factors.scales[column] *= scales[first + column];
+  }
 
   void prefetch(const Call& call, const Block& block) const {
     if (!grid_) return epilogue_ ? epilogue_->prefetch(call, block) : void();
@@ -43,12 +76,43 @@ class IntegerOutput {
         __builtin_prefetch(call.at<char>(operand) + start(block) + row * channels_);
   }
 
-  void finish(const Call& call, Matrix tile, const Block& block) const {
-    if (epilogue_) epilogue_->finish(call, tile, block);
-    if (grid_) requantize(call, tile, block);
-    for (int64_t row = 0; sums_ && row < block.rows; ++row)
-      std::memcpy(call.at<int32_t>(kOutput) + start(block) + row * channels_, tile.row(row),
-                  4 * block.columns);
+  // `tile` has rows of kBlockColumns sums, and is overwritten.
+  [[gnu::flatten]] void finish(const Call& call, int32_t* tile, const Block block,
+                               const ColumnFactors& columns, const RowFactors* rows) const {
+    const float* bias = call.at<float>(kBias);
+    const RowFactors first = rows[0];
+    if (grid_ && !epilogue_ && !scale_stride_ && !zero_stride_)
+      return requantize(call, block, [=, &columns](int64_t column, auto lanes, float gain) {
+        const Integers excess = load<Integers>(columns.totals + column) * first.zero;
+        const Floats scale = load(columns.scales + column) * (first.scale * gain),
+                     shift = bias ? load_up_to(bias + block.first_column + column, lanes) * gain
+                                  : Floats{};
+        return [=](int64_t row) {
+          const Integers sums = load<Integers>(tile + row * kBlockColumns + column);
+          return __builtin_convertvector(sums - excess, Floats) * scale + shift;
+        };
+      });
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const RowFactors factors = rows[row];
+      int32_t* line = tile + row * kBlockColumns;
+      for (int64_t column = 0; factors.zero && column < block.columns; column += kLanes)
+        store(line + column, load<Integers>(line + column) -
+                                 load<Integers>(columns.totals + column) * factors.zero);
+      if (sums_)
+        std::copy_n(line, block.columns,
+                    call.at<int32_t>(kOutput) + start(block) + row * channels_);
+      for (int64_t column = 0; column < block.columns; column += kLanes)
+        store(line + column, __builtin_convertvector(load<Integers>(line + column), Floats) *
+                                 (load(columns.scales + column) * factors.scale));
+    }
+    if (epilogue_) epilogue_->finish(call, {reinterpret_cast<float*>(tile), kBlockColumns}, block);
+    if (!grid_) return;
+    if (epilogue_) bias = nullptr;
+    requantize(call, block, [=](int64_t column, auto lanes, float gain) {
+      const Floats shift = bias ? load_up_to(bias + block.first_column + column, lanes) : Floats{};
+      return
+          [=](int64_t row) { return (load(tile + row * kBlockColumns + column) + shift) * gain; };
+    });
   }
 
  private:
@@ -58,40 +122,32 @@ class IntegerOutput {
     return block.first_row * channels_ + block.first_column;
   }
 
-  void requantize(const Call& call, const Matrix tile, const Block block) const {
-    const float* bias = epilogue_ ? nullptr : call.at<float>(kBias);
+  // `results(column, lanes, gain)(row)` is a vector of the layer's results, times `gain`.
+  template <class Results>
+  void requantize(const Call& call, const Block block, const Results results) const {
     const int64_t channels = channels_, first = start(block);
-    const Grid grid = *grid_;
+    const Grid grid = *grid_, inner = inner_.value_or(grid);
     uint8_t* target = call.at<uint8_t>(kOutput);
-    // `steps(x, place, lanes)` gives the output in units of its scale.
-    const auto write = [=](auto steps) {
-      each_vector(block.columns, [=](int64_t column, auto lanes) {
-        const Floats shift =
-            bias ? load_up_to(bias + block.first_column + column, lanes) : Floats{};
+    const auto write = [=](auto joined) {
+      each_vector(block.columns, [=, gain = 1 / inner.scale](int64_t column, auto lanes) {
+        const auto result = results(column, lanes, gain);
         for (int64_t row = 0, at = first + column; row < block.rows; ++row, at += channels)
-          store_levels(target + at,
-                       grid.level(steps(load(tile.row(row) + column) + shift, at, lanes)), lanes);
+          store_levels(target + at, grid.level(joined(result(row), at, lanes)), lanes);
       });
     };
-    const float gain = 1 / grid.scale;
     const uint8_t* residual = call.at<uint8_t>(residual_);
-    if (!residual) return write([=](Floats x, int64_t, auto) { return x * gain; });
-    const auto other = [residual, flip = flip_, zero = residual_grid_.zero,
-                        weight = residual_grid_.scale * gain](int64_t at, auto lanes) {
-      return (load_levels(residual + at, lanes, flip) - zero) * weight;
-    };
-    if (!inner_)
-      return write([=](Floats x, int64_t at, auto lanes) { return x * gain + other(at, lanes); });
-    const Grid inner = *inner_;
-    const float inner_gain = 1 / inner.scale, weight = inner.scale * gain;
-    write([=](Floats x, int64_t at, auto lanes) {
-      return inner.nearest(x * inner_gain) * weight + other(at, lanes);
+    if (!residual) return write([](Floats x, int64_t, auto) { return x; });
+    const float weight = residual_grid_.scale / grid.scale, inner_weight = inner.scale / grid.scale,
+                shift = -(residual_grid_.zero + flip_) * weight;
+    write([=, flip = flip_, rounds = inner_.has_value()](Floats x, int64_t at, auto lanes) {
+      return (rounds ? inner.nearest(x) : x) * inner_weight +
+             (load_levels(residual + at, lanes, flip) * weight + shift);
     });
   }
 
-  size_t residual_;
+  size_t column_scales_, residual_;
   bool sums_;
-  int64_t channels_;
+  int64_t channels_, scale_stride_, zero_stride_;
   int32_t flip_ = 0;
   std::optional<Epilogue> epilogue_;
   std::optional<Grid> grid_, inner_;

@@ -1,10 +1,10 @@
 // A dense layer or a convolution in integers.
 //
 // Operands: the input as [items, positions..., reach], the weights as [columns, depth...], bias or
-// none, the output, one for each binary post-op, and then these, or none: a scale for each column,
-// a scale and a zero point for each item, and an 8-bit residual. Each position is a row of the
-// product. It reads `run` weights' inputs at each offset in `taps`, and `group_stride` further on
-// for each of `groups` equal shares of the columns.
+// none, the output, one for each binary post-op, and then those of `IntegerOutput`.
+//
+// Each position is a row of the product. It reads a run of inputs at each offset in `taps`, and
+// `group_stride` further on for each of `groups` equal shares of the columns.
 #include <memory>
 
 #include "integer_bits.h"
@@ -17,7 +17,6 @@ namespace {
 // What may stay in the second-level cache: a block of rows, and the weights that it meets at a
 // time.
 constexpr int64_t kCachedInputBytes = 160 << 10, kCachedWeightBytes = 96 << 10;
-constexpr int64_t kBlockColumns = 64;
 
 // The offsets of the elements along the axes from `first` up to `last`, in row-major order.
 Dims offsets_along(const Operand& operand, size_t first, size_t last) {
@@ -37,16 +36,14 @@ template <class Format>
 class Product {
   using Input = typename Format::Input;
   using Head = Panel<Format::kColumns>;
-  static constexpr int kRows = Format::kRows, kColumns = Format::kColumns;
-  static constexpr bool kHasZero = std::is_same_v<Input, uint8_t>;
+  static constexpr int kRows = Format::kRows, kColumns = Format::kColumns, kBlockRows = 2 * kRows;
+  static constexpr bool kHasZero = std::is_same_v<Input, uint8_t>,
+                        kCorrects = std::is_same_v<Format, SmallBytes>;
 
  public:
   Product(const Operands& operands, const Attributes& attributes)
-      : column_scales_(operands.size() - 4),
-        output_(operands, attributes, column_scales_ + 3),
+      : output_(operands, attributes),
         weights_(operands[1]),
-        scales_(operands[column_scales_ + 1]),
-        zeros_(operands[column_scales_ + 2]),
         patch_{attributes.integers("taps"), 0},
         groups_(attributes.integer("groups")),
         group_stride_(attributes.integer("group_stride")) {
@@ -68,14 +65,6 @@ class Product {
     for (const int64_t tap : patch_.taps)
       require(tap >= 0 && tap + (groups_ - 1) * group_stride_ + patch_.run <= input.shape.back(),
               "a tap reaches outside the input");
-    const auto fits = [](const Operand& vector, bool typed, int64_t count) {
-      return !vector.present() || (typed && vector.shape == Dims{count});
-    };
-    const Operand& columns = operands[column_scales_];
-    require(fits(columns, columns.is<float>() && columns.dense(), output.shape[1]) &&
-                fits(scales_, scales_.is<float>(), input.shape[0]) &&
-                fits(zeros_, zeros_.is<uint8_t>(), input.shape[0]),
-            "scales are float32 and zero points uint8, one for each column or item");
 
     panel_bytes_ = sizeof(Head) + steps_ * Format::kStepBytes;
     group_panels_ = divide_up(width_, kColumns);
@@ -85,19 +74,19 @@ class Product {
     const int64_t row_bytes = sizeof(Input) * std::clamp<int64_t>(item_stride_ / positions_.size(),
                                                                   1, patch_.run * taps),
                   most_rows = panels_bytes() <= kCachedWeightBytes
-                                  ? 4 * kRows
+                                  ? 8 * kRows
                                   : std::max<int64_t>(kCachedInputBytes / row_bytes, 10 * kRows);
     block_rows_ = round_up(divide_up(rows_, divide_up(rows_, most_rows)), kRows);
   }
 
   // Room for spills is reserved for the worst weights. What is not used of it is never read.
   int64_t packed_bytes() const {
-    const int64_t most_spills = !kHasZero ? 0 : weights_.item_bytes == 1 ? 1 : 3;
+    const int64_t most_spills = !Format::kSpills ? 0 : weights_.item_bytes == 1 ? 1 : 3;
     return panels_bytes() + groups_ * group_panels_ * steps_ * most_spills * sizeof(Spill);
   }
 
   std::string packing_name() const {
-    return std::string(Format::kName) + " " + std::to_string(kColumns) + " " +
+    return std::string(Format::kName) + " " + std::to_string(kColumns) + " panels " +
            std::to_string(run_) + " " + std::to_string(groups_);
   }
 
@@ -109,7 +98,7 @@ class Product {
     std::memset(packed, 0, panels_bytes());
     for (int64_t index = 0; index < groups_ * group_panels_; ++index) {
       Head& panel = *reinterpret_cast<Head*>(static_cast<char*>(packed) + index * panel_bytes_);
-      PanelWeights weights{std::vector<float>(kColumns * depth), depth};
+      PanelWeights weights{std::vector<float>(kColumns * depth), depth, whole_run};
       const int64_t first = index % group_panels_ * kColumns;
       with_type<float, int8_t, int16_t>(weights_, [&]<class T>(T) {
         for (int64_t column = 0; column < std::min<int64_t>(kColumns, width_ - first); ++column) {
@@ -127,7 +116,9 @@ class Product {
         }
       });
       std::fill_n(panel.scales, kColumns, 1.0f);
-      Format::pack(weights, whole_run, panel, spills);
+      panel.first_spill = spills.size();
+      Format::pack(weights, panel, spills);
+      panel.spills = spills.size() - panel.first_spill;
     }
     std::copy(spills.begin(), spills.end(),
               reinterpret_cast<Spill*>(static_cast<char*>(packed) + panels_bytes()));
@@ -135,84 +126,74 @@ class Product {
 
   void run(const Call& call, const char* packed) const {
     const int64_t in_group = divide_up(group_panels_, block_panels_), across = groups_ * in_group;
-    parallel_for(divide_up(rows_, block_rows_) * across, block_rows_ * steps_,
-                 [&](int64_t begin, int64_t end, int) {
-                   for (int64_t task = begin; task < end; ++task)
-                     run_block(call, packed, task / across * block_rows_, task % across / in_group,
-                               task % in_group * block_panels_);
-                 });
+    const auto share = [&](int64_t begin, int64_t end, int) {
+      std::vector<char> suspects;  // For each row of a block: whether it may need correcting.
+      for (int64_t task = begin; task < end; ++task) {
+        if (kCorrects && (task == begin || task % in_group == 0))
+          suspects.assign(block_rows_, true);
+        run_block(call, packed, task / across * block_rows_, task % across / in_group,
+                  task % in_group * block_panels_, suspects.data());
+      }
+    };
+    parallel_for(divide_up(rows_, block_rows_) * across, block_rows_ * steps_, share);
   }
 
  private:
   int64_t panels_bytes() const { return groups_ * group_panels_ * panel_bytes_; }
 
-  // What the rows of one register tile read, and how their sums become real numbers.
-  struct Rows {
-    const Input* inputs[kRows];
-    float scales[kRows];
-    int32_t zeros[kRows];
-  };
-
-  [[gnu::noinline]] void run_tile(const Rows& rows, const Head& panel, const Spill* spills,
-                                  Ahead ahead, const float* column_scales, float* tile) const {
-    const bool sums = output_.takes_sums();
-    Format::multiply(rows.inputs, patch_, panel, spills, ahead,
-                     [&](int row, int column, Integers sum) __attribute__((always_inline)) {
-                       if (kHasZero) sum -= load<Integers>(panel.totals + column) * rows.zeros[row];
-                       float* target = tile + row * kBlockColumns + column;
-                       if (sums) return store(target, sum);
-                       store(target, __builtin_convertvector(sum, Floats) *
-                                         (load(column_scales + column) * rows.scales[row]));
-                     });
-  }
-
   void run_block(const Call& call, const char* packed, int64_t first_row, int64_t group,
-                 int64_t first_panel) const {
+                 int64_t first_panel, [[maybe_unused]] char* suspects) const {
     const int64_t last_row = std::min(first_row + block_rows_, rows_),
                   panels = std::min(block_panels_, group_panels_ - first_panel),
                   first_column = group * width_ + first_panel * kColumns,
                   columns = std::min(panels * kColumns, width_ - first_panel * kColumns);
-    const auto panel = [&](int64_t index) {
-      return packed + (group * group_panels_ + first_panel + index) * panel_bytes_;
+    const auto panel = [&](int64_t index) -> const Head& {
+      return *reinterpret_cast<const Head*>(packed + (group * group_panels_ + first_panel + index) *
+                                                         panel_bytes_);
     };
-    alignas(64) float tile[kRows * kBlockColumns], column_scales[kBlockColumns] = {};
-    const float *given = call.at<float>(column_scales_),
-                *scales = call.at<float>(column_scales_ + 1);
-    const uint8_t* zeros = call.at<uint8_t>(column_scales_ + 2);
-    for (int64_t index = 0; index < panels; ++index)
-      std::copy_n(reinterpret_cast<const Head*>(panel(index))->scales, kColumns,
-                  column_scales + index * kColumns);
-    for (int64_t column = 0; given && column < columns; ++column)
-      column_scales[column] *= given[first_column + column];
+    ColumnFactors factors;
+    [[maybe_unused]] bool risky = false;
+    for (int64_t index = 0; index < panels; ++index) {
+      risky |= panel(index).may_saturate;
+      std::copy_n(panel(index).scales, kColumns, factors.scales + index * kColumns);
+      std::copy_n(panel(index).totals, kColumns, factors.totals + index * kColumns);
+    }
+    output_.scale_columns(call, first_column, columns, factors);
+    const auto* spills = reinterpret_cast<const Spill*>(packed + panels_bytes());
 
     // Each tile of rows fetches its share of the next block's weights.
     const int64_t pace = divide_up(Format::kStepBytes, divide_up(last_row - first_row, kRows));
     int64_t item = first_row / positions_.size(), position = first_row % positions_.size();
-    for (int64_t row = first_row, fetched = 0; row < last_row; row += kRows) {
-      const Block block{row, std::min<int64_t>(kRows, last_row - row), first_column, columns};
-      Rows rows;
-      for (int index = 0; index < kRows; ++index) {
-        rows.inputs[index] =
+    alignas(64) int32_t tile[kBlockRows * kBlockColumns];
+    for (int64_t row = first_row, ahead = panels * panel_bytes_; row < last_row;
+         row += kBlockRows) {
+      const Block block{row, std::min<int64_t>(kBlockRows, last_row - row), first_column, columns};
+      const Input* inputs[kBlockRows];
+      RowFactors rows[kBlockRows];
+      for (int index = 0; index < kBlockRows; ++index) {
+        inputs[index] =
             call.at<Input>(0) + item * item_stride_ + positions_[position] + group * group_stride_;
-        rows.scales[index] = scales ? scales[item * scales_.strides[0]] : 1;
-        rows.zeros[index] = zeros ? zeros[item * zeros_.strides[0]] : 0;
+        rows[index] = index && position ? rows[index - 1] : output_.factors_of(call, item);
         if (row + index + 1 < last_row && ++position == std::ssize(positions_))
           position = 0, ++item;
       }
       output_.prefetch(call, block);
-      for (int64_t index = 0; index < panels; ++index)
-        run_tile(rows, *reinterpret_cast<const Head*>(panel(index)),
-                 reinterpret_cast<const Spill*>(packed + panels_bytes()),
-                 {panel(panels + index) + fetched, pace}, column_scales + index * kColumns,
-                 tile + index * kColumns);
-      fetched += pace * steps_;
-      output_.finish(call, {tile, kBlockColumns}, block);
+      for (int64_t first = 0; first < block.rows; first += kRows, ahead += pace * steps_)
+        for (int64_t index = 0; index < panels; ++index)
+          Format::multiply(inputs + first, patch_, panel(index), spills,
+                           {panel(index).steps() + ahead, pace},
+                           tile + first * kBlockColumns + index * kColumns);
+      if constexpr (kCorrects)
+        for (int64_t index = 0; risky && index < block.rows; ++index)
+          if (char& suspect = suspects[row - first_row + index])
+            suspect = Format::correct(inputs[index], patch_, panel(0).steps(), panel_bytes_, panels,
+                                      tile + index * kBlockColumns);
+      output_.finish(call, tile, block, factors, rows);
     }
   }
 
-  size_t column_scales_;  // The first of the last four operands.
   IntegerOutput output_;
-  Operand weights_, scales_, zeros_;
+  Operand weights_;
   Patch patch_;
   int64_t groups_, group_stride_;
   Dims positions_;
@@ -223,7 +204,6 @@ class Product {
 // Weights that are not constants are packed in the scratch memory, on each run.
 template <class Format>
 Step product_step(const Operands& operands, const Attributes& attributes) {
-  require(operands.size() >= 8, "operands are missing");
   const auto product = std::make_shared<const Product<Format>>(operands, attributes);
   const std::string name = std::string("corert:") + Format::kName;
   if (attributes.integer("pack"))
@@ -239,16 +219,23 @@ Step product_step(const Operands& operands, const Attributes& attributes) {
           product->packed_bytes(), name};
 }
 
-template <template <bool> class Format>
+template <class WithVnni, class Without>
 Step with_best_instructions(const Operands& operands, const Attributes& attributes) {
 #if defined(__AVX512F__)
-  if (__builtin_cpu_supports("avx512vnni")) return product_step<Format<true>>(operands, attributes);
+  if (__builtin_cpu_supports("avx512vnni")) return product_step<WithVnni>(operands, attributes);
 #endif
-  return product_step<Format<false>>(operands, attributes);
+  return product_step<Without>(operands, attributes);
 }
 
-const Registration kWords("int16_product", with_best_instructions<Words>),
-    kBytes("int8_product", with_best_instructions<Bytes>), kBits("bit_product", product_step<Bits>);
+// `small_inputs` is a hint that most are well below 128.
+Step int8_product(const Operands& operands, const Attributes& attributes) {
+  return attributes.integer("small_inputs") && operands.at(1).is<int8_t>()
+             ? with_best_instructions<Bytes<true>, SmallBytes>(operands, attributes)
+             : with_best_instructions<Bytes<true>, Bytes<false>>(operands, attributes);
+}
+
+const Registration kWords("int16_product", with_best_instructions<Words<true>, Words<false>>),
+    kBytes("int8_product", int8_product), kBits("bit_product", product_step<Bits>);
 
 }  // namespace
 }  // namespace corert

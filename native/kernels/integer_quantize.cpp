@@ -38,7 +38,7 @@ Step dequantize(const Operands& operands, const Attributes& attributes) {
       const uint8_t* source = call.at<uint8_t>(0) + begin;
       float* target = call.at<float>(1) + begin;
       each_vector(end - begin, [=](int64_t at, auto lanes) {
-        const Floats x = (load_levels(source + at, lanes, flip) - grid.zero) * grid.scale;
+        const Floats x = (load_levels(source + at, lanes, flip) - (grid.zero + flip)) * grid.scale;
         lanes == kLanes ? store(target + at, x) : store_first(target + at, x, lanes);
       });
     });

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <span>
 
@@ -11,16 +12,19 @@
 
 namespace corert {
 
+// Sums are gathered in a block of this many columns.
+constexpr int kBlockColumns = 64;
+
 // A row of the product reads `run` consecutive elements at each of the offsets in `taps`.
 struct Patch {
   Dims taps;
   int64_t run;
 };
 
-// A panel's weights as [columns, taps, run rounded up to whole steps]. The filling is zeros.
+// A panel's weights as [columns, taps, run]. Zeros round the run up to whole steps.
 struct PanelWeights {
   std::vector<float> values;
-  int64_t depth;
+  int64_t depth, run;
 
   float* column(int64_t index) { return values.data() + index * depth; }
 };
@@ -29,11 +33,28 @@ struct PanelWeights {
 struct Ahead {
   const char* address;
   int64_t pace;
-
-  void step() { __builtin_prefetch(address += pace, 0, 2); }
 };
 
-// With both vectors' L2 norms within this before rounding, no sum of `depth` products leaves int32.
+// What a panel's steps follow. `scales` turns sums into real numbers, and `totals` is the sum of
+// each column's weights.
+template <int kColumns>
+struct alignas(64) Panel {
+  float scales[kColumns];
+  int32_t totals[kColumns];
+  int64_t first_spill, spills;
+  bool may_saturate;
+
+  char* steps() { return reinterpret_cast<char*>(this + 1); }
+  const char* steps() const { return reinterpret_cast<const char*>(this + 1); }
+};
+
+// A further step of one panel, for what its regular step at this place could not hold.
+struct Spill {
+  int8_t weights[kTileColumns][4];
+  int64_t tap, at;
+};
+
+// If both vectors' L2 norms are within this before rounding, their product stays within int32.
 inline float largest_norm(int64_t depth) {
   return 46300 - std::sqrt(static_cast<float>(depth)) / 2;
 }
@@ -77,74 +98,54 @@ void add_byte_quads(Integers& sum, Integers inputs, Integers weights) {
 }
 #endif
 
-// Sums that stay in registers. Each step takes four bytes of each row and of each column.
-template <int kRows, auto add>
-struct Sums {
-  Integers values[kRows][kTileVectors] = {};
-
-  template <class Input>
-  [[gnu::always_inline]] void step(const Input* const* rows, int64_t at, const char* weights) {
+// Each step takes four bytes of each row and of each column. `spills` are further steps.
+template <int kRows, auto add, class Input>
+[[gnu::noinline]] void multiply_steps(const Input* const* given, const Patch& patch,
+                                      const char* weights, std::span<const Spill> spills,
+                                      Ahead ahead, int32_t* tile) {
+  Integers sums[kRows][kTileVectors] = {};
+  const Input* rows[kRows];
+  std::copy_n(given, kRows, rows);
+  const auto step = [&](int64_t at, const void* panel) __attribute__((always_inline)) {
     Integers columns[kTileVectors];
 #pragma GCC unroll 4
     for (int vector = 0; vector < kTileVectors; ++vector)
-      columns[vector] = load<Integers>(weights + vector * sizeof(Integers));
+      columns[vector] = load<Integers>(static_cast<const char*>(panel) + vector * sizeof(Integers));
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
       const Integers inputs = load<int32_t>(rows[row] + at) - Integers{};
 #pragma GCC unroll 4
       for (int vector = 0; vector < kTileVectors; ++vector)
-        add(values[row][vector], inputs, columns[vector]);
+        add(sums[row][vector], inputs, columns[vector]);
     }
+  };
+  for (const int64_t tap : patch.taps) {
+    int64_t at = tap;
+    do {
+      __builtin_prefetch(ahead.address += ahead.pace, 0, 2);
+      step(at, weights);
+      weights += 4 * kTileColumns;
+    } while ((at += 4 / sizeof(Input)) < tap + patch.run);
   }
-
-  template <class Input>
-  [[gnu::always_inline]] void walk(const Input* const* rows, const Patch& patch,
-                                   const char* weights, Ahead ahead) {
-    for (const int64_t tap : patch.taps)
-      for (int64_t at = tap, end = tap + patch.run; at < end; at += 4 / sizeof(Input)) {
-        ahead.step();
-        step(rows, at, weights);
-        weights += 4 * kTileColumns;
-      }
-  }
-
-  template <class Take>
-  [[gnu::always_inline]] void give(const Take& take) const {
+  if constexpr (sizeof(Input) == 1)
+    for (const Spill& spill : spills) step(patch.taps[spill.tap] + spill.at, spill.weights);
 #pragma GCC unroll 6
-    for (int row = 0; row < kRows; ++row)
+  for (int row = 0; row < kRows; ++row)
 #pragma GCC unroll 4
-      for (int vector = 0; vector < kTileVectors; ++vector)
-        take(row, vector * kLanes, values[row][vector]);
-  }
-};
-
-// What a panel's steps follow. `scales` turns sums into real numbers, and `totals` is the sum of
-// each column's weights.
-template <int kColumns>
-struct alignas(64) Panel {
-  float scales[kColumns];
-  int32_t totals[kColumns];
-  int64_t first_spill, spills;
-
-  char* steps() { return reinterpret_cast<char*>(this + 1); }
-  const char* steps() const { return reinterpret_cast<const char*>(this + 1); }
-};
-
-// A further step of one panel, for what its regular step at this place could not hold.
-struct Spill {
-  int8_t weights[kTileColumns][4];
-  int32_t tap, at;
-};
+    for (int vector = 0; vector < kTileVectors; ++vector)
+      store(tile + row * kBlockColumns + vector * kLanes, sums[row][vector]);
+}
 
 // int16 by int16. Float weights are scaled, column by column, so that no sum can overflow.
 template <bool kVnni>
 struct Words {
   using Input = int16_t;
   static constexpr const char* kName = "int16";
+  static constexpr bool kSpills = false;
   static constexpr int kRows = kTileRows, kColumns = kTileColumns, kStepInputs = 2, kStepDepth = 2,
                        kStepBytes = 4 * kColumns;
 
-  static void pack(PanelWeights& weights, int64_t, Panel<kColumns>& panel, std::vector<Spill>&) {
+  static void pack(PanelWeights& weights, Panel<kColumns>& panel, std::vector<Spill>&) {
     auto* steps = reinterpret_cast<int16_t*>(panel.steps());
     for (int column = 0; column < kColumns; ++column) {
       const float* values = weights.column(column);
@@ -162,23 +163,28 @@ struct Words {
     }
   }
 
-  template <class Take>
   static void multiply(const Input* const* rows, const Patch& patch, const Panel<kColumns>& panel,
-                       const Spill*, Ahead ahead, const Take& take) {
-    Sums<kRows, add_word_pairs<kVnni>> sums;
-    sums.walk(rows, patch, panel.steps(), ahead);
-    sums.give(take);
+                       const Spill*, Ahead ahead, int32_t* tile) {
+    multiply_steps<kRows, add_word_pairs<kVnni>>(rows, patch, panel.steps(), {}, ahead, tile);
   }
 };
 
-// uint8 by whole weights from -255 to 255. A pair of weights that could saturate, or that int8
-// cannot hold, is split over the regular step and spills. Trained weights need few.
-template <bool kVnni>
-struct Bytes {
+// A pair of uint8 by int8 products can pass 16 bits only if the inputs' sum passes 256, and the
+// weights' passes 128 in size. Trained weights have about one such pair in each column.
+inline bool may_saturate(const float* pair) { return std::abs(pair[0] + pair[1]) > 128; }
+
+struct ByteSteps {
   using Input = uint8_t;
-  static constexpr const char* kName = kVnni ? "int8:vnni" : "int8";
   static constexpr int kRows = kLanes == 16 ? 6 : 5, kColumns = kTileColumns, kStepInputs = 4,
                        kStepDepth = 4, kStepBytes = 4 * kColumns;
+};
+
+// uint8 by whole weights from -255 to 255. What could saturate, or does not fit int8, is split over
+// the regular step and spills.
+template <bool kVnni>
+struct Bytes : ByteSteps {
+  static constexpr const char* kName = kVnni ? "int8:vnni" : "int8";
+  static constexpr bool kSpills = true;
 
   // Moves as much of a step's weights as is safe into `target`. Gives whether any is left.
   static bool take_safe_part(PanelWeights& weights, int64_t at, int8_t (*target)[4]) {
@@ -186,7 +192,7 @@ struct Bytes {
     for (int column = 0; column < kColumns; ++column)
       for (int first = 0; first < 4; first += 2) {
         float* pair = weights.column(column) + at + first;
-        const bool safe = kVnni || std::abs(pair[0] + pair[1]) <= 128;
+        const bool safe = kVnni || !may_saturate(pair);
         for (int index = 0; index < 2; ++index) {
           const float part = std::clamp<float>(pair[index], safe ? -128 : -64, safe ? 127 : 64);
           target[column][first + index] = part;
@@ -196,28 +202,88 @@ struct Bytes {
     return left;
   }
 
-  static void pack(PanelWeights& weights, int64_t run, Panel<kColumns>& panel,
-                   std::vector<Spill>& spills) {
-    panel.first_spill = spills.size();
+  static void pack(PanelWeights& weights, Panel<kColumns>& panel, std::vector<Spill>& spills) {
     for (int64_t at = 0; at < weights.depth; at += 4) {
       auto* target = reinterpret_cast<int8_t (*)[4]>(panel.steps() + at * kColumns);
-      while (take_safe_part(weights, at, target)) {
-        spills.push_back({{}, static_cast<int32_t>(at / run), static_cast<int32_t>(at % run)});
-        target = spills.back().weights;
-      }
+      while (take_safe_part(weights, at, target))
+        target = spills.emplace_back(Spill{{}, at / weights.run, at % weights.run}).weights;
     }
-    panel.spills = spills.size() - panel.first_spill;
   }
 
-  template <class Take>
   static void multiply(const Input* const* rows, const Patch& patch, const Panel<kColumns>& panel,
-                       const Spill* spills, Ahead ahead, const Take& take) {
-    Sums<kRows, add_byte_quads<kVnni>> sums;
-    sums.walk(rows, patch, panel.steps(), ahead);
-    for (const Spill& spill : std::span(spills + panel.first_spill, panel.spills))
-      sums.step(rows, patch.taps[spill.tap] + spill.at,
-                reinterpret_cast<const char*>(spill.weights));
-    sums.give(take);
+                       const Spill* spills, Ahead ahead, int32_t* tile) {
+    multiply_steps<kRows, add_byte_quads<kVnni>>(
+        rows, patch, panel.steps(),
+        {spills + panel.first_spill, spills + panel.first_spill + panel.spills}, ahead, tile);
+  }
+};
+
+// uint8 by int8, faster where most inputs are small, as after a ReLU. The weights stay whole, and
+// `correct` redoes each step of a row that has a large pair of inputs.
+struct SmallBytes : ByteSteps {
+  static constexpr const char* kName = "int8:small";
+  static constexpr bool kSpills = false;
+  static constexpr int32_t kHighBits = 0x80808080;
+
+  static void pack(PanelWeights& weights, Panel<kColumns>& panel, std::vector<Spill>&) {
+    for (int column = 0; column < kColumns; ++column)
+      for (int64_t at = 0; at < weights.depth; at += 4) {
+        const float* quad = weights.column(column) + at;
+        std::copy_n(quad, 4, reinterpret_cast<int8_t*>(panel.steps()) + at * kColumns + column * 4);
+        panel.may_saturate |= may_saturate(quad) || may_saturate(quad + 2);
+      }
+  }
+
+  static void multiply(const Input* const* rows, const Patch& patch, const Panel<kColumns>& panel,
+                       const Spill*, Ahead ahead, int32_t* tile) {
+    multiply_steps<kRows, add_byte_quads<false>>(rows, patch, panel.steps(), {}, ahead, tile);
+  }
+
+  // Gives whether the row has a large pair of inputs.
+  static bool correct(const Input* row, const Patch& patch, const char* steps, int64_t panel_bytes,
+                      int64_t panels, int32_t* sums) {
+    bool found = false;
+    for (const int64_t tap : patch.taps) {
+      for (int64_t first = 0; first < patch.run; first += 32)
+        for (uint32_t large = large_steps(row + tap + first, patch.run - first); large;
+             large &= large - 1) {
+          const int64_t at = first + std::countr_zero(large);
+          for (int64_t panel = 0; panel < panels; ++panel)
+            redo(load<int32_t>(row + tap + at) - Integers{},
+                 steps + panel * panel_bytes + at * kColumns, sums + panel * kColumns);
+          found = true;
+        }
+      steps += patch.run * kColumns;
+    }
+    return found;
+  }
+
+ private:
+  // Among the first 32 inputs, bit i says that the step at i has a pair whose sum reaches 255.
+  static uint32_t large_steps(const Input* inputs, int64_t count) {
+    uint32_t bits = 0;
+#if defined(__AVX2__)
+    if (count >= 32) {
+      const __m256i pairs = load<__m256i>(inputs);
+      bits = _mm256_movemask_epi8(_mm256_avg_epu8(pairs, _mm256_srli_epi16(pairs, 8)));
+      count = 0;
+    }
+#endif
+    for (int at = 0; at < std::min<int64_t>(count, 32); at += 2)
+      bits |= uint32_t{inputs[at] + inputs[at + 1] >= 255} << at;
+    return (bits | bits >> 2) & 0x11111111;
+  }
+
+  // Neither the inputs' highest bits alone can saturate, nor their other bits.
+  static void redo(Integers inputs, const char* step, int32_t* sums) {
+    for (int column = 0; column < kColumns; column += kLanes) {
+      const Integers weights = load<Integers>(step + 4 * column);
+      Integers right = load<Integers>(sums + column), wrong{};
+      add_byte_quads<false>(right, inputs & kHighBits, weights);
+      add_byte_quads<false>(right, inputs & ~kHighBits, weights);
+      add_byte_quads<false>(wrong, inputs, weights);
+      store(sums + column, right - wrong);
+    }
   }
 };
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from corert.compiler.builder import Value
 from corert.compiler.passes.quantized_forms import grid_of, quantized
-from corert.compiler.rewriter import Rewriter, either_way
-from corert.runtime.ops.integer_levels import Grid
+from corert.compiler.passes.quantized_range import grid_by_arithmetic
+from corert.compiler.rewriter import Rewriter
 from corert.runtime.program import Node
 
 # A group's columns are rounded up to whole tiles, so that narrow groups are faster in float32.
@@ -43,7 +43,14 @@ def use_int8_layer(r: Rewriter, node: Node) -> Value | None:
         post=node.attributes["post"],
         grid=None,
         residual_grid=None,
+        largest_sum=_largest_sum(whole[0]),
     )
+
+
+def _largest_sum(weights: np.ndarray) -> int:
+    rows = weights.reshape(len(weights), -1)
+    sides = (np.abs(side(rows, 0).sum(axis=1)).max() for side in (np.maximum, np.minimum))
+    return _LARGEST_LEVEL * int(max(sides))
 
 
 def whole_multiples(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -95,64 +102,6 @@ def _levels(r: Rewriter, x: Value) -> _Levels | None:
         levels, scale, zero = r.add_many("dynamic_levels", 3, *source.inputs, **source.attributes)
         r.origins = origins
         return _Levels(levels, zero, measured_scale=scale)
-    if grid := _grid_by_arithmetic(r, x):
+    if grid := grid_by_arithmetic(r, x):
         return _Levels(quantized(r, x, grid), r.constant(grid.zero, grid.dtype), grid.scale)
     return None
-
-
-class _Range(NamedTuple):
-    """The values from `low` to `high`. With a `step`, only `start` plus its whole multiples."""
-
-    low: float = -np.inf
-    high: float = np.inf
-    step: float = 0.0
-    start: float = 0.0
-
-    def mapped(self, factor: float, shift: float) -> "_Range":
-        low, high = sorted((self.low * factor + shift, self.high * factor + shift))
-        return _Range(low, high, abs(self.step * factor), self.start * factor + shift)
-
-    def holds(self, value: float) -> bool:
-        """Whether a number lies on the steps, to within float32's rounding."""
-        count = (value - self.start) / self.step if self.step else np.nan
-        return (
-            bool(np.isfinite(count)) and abs(count - round(count)) <= _ROUNDING * _LARGEST_LEVEL / 4
-        )
-
-    def clipped(self, low: float, high: float) -> "_Range":
-        stays = (low <= self.low or self.holds(low)) and (high >= self.high or self.holds(high))
-        bounds = (min(max(bound, low), high) for bound in self[:2])
-        return _Range(*bounds, self.step * stays, self.start)  # type: ignore[call-arg]
-
-
-def _grid_by_arithmetic(r: Rewriter, x: Value) -> Grid | None:
-    """The grid of a fake quantisation that is spelled out with one number for all channels."""
-    values = _range(r, x)
-    low, high = min(values.low, 0), max(values.high, 0)
-    if not values.holds(0) or not (high - low) / values.step < _LARGEST_LEVEL + 0.5:
-        return None
-    return Grid.of(np.array(values.step, np.float32), np.array(round(-low / values.step), np.uint8))
-
-
-def _range(r: Rewriter, x: Value, depth: int = 12) -> _Range:
-    node = r.producers.get(x)
-    if node is None or not depth:
-        return _Range()
-    if node.op in ("round", "clip", "relu"):
-        inner = _range(r, node.inputs[0], depth - 1)
-        if node.op == "round":
-            return _Range(float(np.rint(inner.low)), float(np.rint(inner.high)), 1.0)
-        return inner.clipped(node.attributes.get("alpha", 0.0), node.attributes.get("beta", np.inf))
-    for operand, other in (
-        either_way(node) if node.op in ("add", "sub", "mul", "div", "max", "min") else ()
-    ):
-        if (number := r.scalar(other, x)) is None or not np.isfinite(number):
-            continue
-        inner = _range(r, operand, depth - 1)
-        if node.op in ("max", "min"):
-            return inner.clipped(*((number, np.inf) if node.op == "max" else (-np.inf, number)))
-        if node.op in ("add", "sub"):
-            return inner.mapped(1, number if node.op == "add" else -number)
-        if number:
-            return inner.mapped(number if node.op == "mul" else 1 / number, 0)
-    return _Range()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from corert.runtime import native
 from corert.runtime.binder import Binder
 from corert.runtime.operator import all_axes, all_but_batch, operator
 from corert.runtime.ops.elementwise import binary
@@ -17,6 +18,11 @@ from corert.runtime.ops.window import Window
 from corert.runtime.tensor import Tensor, dense_strides
 
 DEEPEST_BIT_PRODUCT = 32_767
+# Most activations lie near their zero point, so below this one few levels reach 128.
+_SMALL_ZERO = 32
+_WINOGRAD_SUM_LIMIT = 1 << 25
+_WINOGRAD_FAST_FROM_CHANNELS = 48
+_WINOGRAD_FAST_FROM_SIZE = 10
 
 
 def int16_layer(
@@ -66,6 +72,22 @@ def _layer_mixes(
     return all_axes(index, arguments, attributes) if index <= 3 else ()
 
 
+def _suits_winograd(patches: Patches) -> bool:
+    """It multiplies int16, which is half as fast as 8 bits where the CPU has VNNI."""
+    weights = patches.weights
+    return (
+        native.INSTRUCTION_SET != "avx512"
+        and weights.shape[1:] == (3, 3, patches.channels)
+        and weights.dtype == np.int8
+        and weights.known
+        and not patches.source.known
+        and {*patches.strides, *patches.dilations} == {1}
+        and patches.channels % 16 == 0
+        and min(patches.channels, weights.shape[0]) >= _WINOGRAD_FAST_FROM_CHANNELS
+        and min(patches.positions[1:]) >= _WINOGRAD_FAST_FROM_SIZE
+    )
+
+
 @operator("int8_layer", _layer_mixes)
 def int8_layer(
     b: Binder,
@@ -82,24 +104,32 @@ def int8_layer(
     grid: Grid | None = None,
     inner_grid: Grid | None = None,
     residual_grid: Grid | None = None,
+    largest_sum: float = np.inf,
 ) -> Tensor:
     """post((x - zero) * scale by weights * column_scales, plus bias), in float32.
 
     With `grid` it gives levels, and `post` holds only activations. With `residual_grid` too, the
     one extra holds levels to add, after the layer's own result is rounded to any `inner_grid`.
+    No uint8 input can make a sum of products larger in size than `largest_sum`.
     """
     patches = Patches(b, x, weights, window, groups)
+    winograd = largest_sum < _WINOGRAD_SUM_LIMIT and _suits_winograd(patches)
+    if winograd:
+        patches.pad_to_tiles(4)
     levels, zeros = _unsigned_input(patches, zero)
     layer = patches.layer(
-        "int8_product",
+        "int8_winograd" if winograd else "int8_product",
         levels,
         bias,
         (column_scales, scale and patches.per_item(scale), zeros, None),
         grid.dtype if grid else np.float32,
+        small_inputs=zeros.known and bool(zeros.value.max(initial=0) < _SMALL_ZERO),
         grid=grid.numbers if grid else [],
         inner_grid=inner_grid.numbers if inner_grid else [],
         residual_grid=residual_grid.numbers if residual_grid else [],
     )
+    if winograd:
+        layer = replace(layer, operands=(levels, *layer.operands[1:]))
     if residual_grid:
         residual = layer.kernel_view(b.arrange(extras[0].broadcast(layer.shape), layer.order))
         layer, extras = replace(layer, trailing=(*layer.trailing[:3], residual)), ()
@@ -135,7 +165,9 @@ def _sums(patches: Patches, zero: Tensor | None) -> Tensor:
     levels, zeros = _unsigned_input(
         patches, zero or Tensor.constant(np.zeros((), patches.source.dtype))
     )
-    layer = patches.layer("int8_product", levels, None, (None, None, zeros, None), np.int32)
+    layer = patches.layer(
+        "int8_product", levels, None, (None, None, zeros, None), np.int32, small_inputs=False
+    )
     return emit_layer(patches.b, layer, (), ())
 
 

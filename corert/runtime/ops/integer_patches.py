@@ -67,6 +67,12 @@ class Patches:
             map(sum, zip(self.before, self.source.shape[1:4], self.after, strict=True))
         )
 
+    def pad_to_tiles(self, side: int) -> None:
+        """Adds padding, so that the outputs' height and width could be multiples of `side`."""
+        depth, *sizes = self.padded
+        spare = (-count % side for count in self.positions[1:])
+        self.padded, self.is_padded = (depth, *map(sum, zip(sizes, spare, strict=True))), True
+
     def per_item(self, x: Tensor) -> Tensor:
         """A scalar, or a tensor of the input's shape that is constant within each item."""
         if x.size == 1:
