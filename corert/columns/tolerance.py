@@ -66,6 +66,9 @@ class _Tables:
             return self._bound.input_schema.empty_table()
         return self._draw(count, seconds)
 
+    def few(self, sample: pa.Table, count: int, row: int) -> pa.Table:
+        return sample.take(from_numpy(np.union1d(np.arange(min(count, len(sample)) - 1), [row])))
+
     def open(self, mix: Mix) -> tuple[Model, Callable[[pa.Table], Results]]:
         mixed = self._bound.with_mix(mix)
         return mixed.model(), lambda rows: floats_of(mixed.compared(rows))

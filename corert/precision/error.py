@@ -79,7 +79,7 @@ def likely_worst(errors: np.ndarray, rows: int) -> float:
     The sample's upper half is continued as an exponential tail, which is heavier than that of
     summed rounding errors. The sample's own worst gets a margin, the wider the fewer its rows.
     """
-    if not np.isfinite(errors).all():
+    if not len(errors) or not np.isfinite(errors).all():
         return np.inf
     middle = np.median(errors)
     tail = middle + 2 * np.maximum(errors - middle, 0).mean() * log(max(rows, 2) / 2)

@@ -60,6 +60,10 @@ class _Batches:
     def draw(self, count: int, seconds: float) -> list[Feeds]:
         return self._batches[:count]
 
+    def few(self, sample: list[Feeds], count: int, row: int) -> list[Feeds]:
+        call = np.searchsorted(np.cumsum([self._rows(feeds) for feeds in sample]), row, "right")
+        return [sample[index] for index in {*range(min(count, len(sample)) - 1), int(call)}]
+
     def open(self, mix: Mix) -> tuple[Model, Callable[[list[Feeds]], Results]]:
         model = self._make(mix)
 
@@ -68,10 +72,12 @@ class _Batches:
 
         return model, score
 
-    def _floats(self, model: Model, feeds: Feeds) -> Results:
+    def _rows(self, feeds: Feeds) -> int:
         """Where the outputs are not known to hold rows, the whole call counts as one."""
-        floats, outputs = {}, model.run(feeds)
-        rows = len(next(iter(outputs.values()))) if self._batched else 1
+        return len(next(iter(feeds.values()))) if self._batched else 1
+
+    def _floats(self, model: Model, feeds: Feeds) -> Results:
+        floats, outputs, rows = {}, model.run(feeds), self._rows(feeds)
         for name, output in outputs.items():
             if output.dtype.kind == "f":
                 offsets = np.arange(rows + 1) * (output.size // max(rows, 1))

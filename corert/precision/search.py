@@ -16,10 +16,12 @@ SHORTEST_JOB_SECONDS = 5.0
 _SHARE_OF_JOB = 0.05
 _MOST_SECONDS = 120.0
 _LEAST_ROWS, _MOST_ROWS = 9, 4096
-_FEWEST_JOB_ROWS = 400
-"""Scoring the least sample three times must fit in about the search's share."""
+_FEWEST_ROWS_IN_TURN = 400
+"""For each worker, or half that if two trials can run at once: what repays the least sample."""
 _LEAST_GAIN = 0.03
 _INT8_FROM_TOLERANCE = 0.005
+_INT8_FROM_ROOM = 20
+"""int8 errs some 60 times as much as int16. With less room than this, few layers can take it."""
 _ATTEMPTS = 3
 
 NO_LAYERS = "the model has no float32 layer that is wide enough for the integer kernels"
@@ -46,7 +48,7 @@ def search(subject: Subject, tolerance: float, scale: Scale) -> Choice:
     began = time.monotonic()
     if not subject.layers:
         return float32(NO_LAYERS)
-    if scale.workers and scale.rows * scale.cores < _FEWEST_JOB_ROWS * scale.workers:
+    if scale.workers and scale.rows * min(scale.cores, 2) < _FEWEST_ROWS_IN_TURN * scale.workers:
         return float32(TOO_SHORT)
     rows_in_turn = scale.rows / (scale.workers or 1)
     least_cost = SHORTEST_JOB_SECONDS / rows_in_turn if scale.workers else 0.0
@@ -90,17 +92,22 @@ class _Search:
         # Layers of one shape tend to be alike in sensitivity, so they stay together in groups.
         layers = sorted(weights, key=lambda layer: weights[layer].shape)
         int16 = dict.fromkeys(layers, Rung("int16"))
-        self._few = self.sample[: max(2, len(self.sample) // 5)]
+        began = time.monotonic()
         self._exact, trial = self._trials([{}, int16], self.sample)
+        self._trial_seconds = time.monotonic() - began
         self._few_exact: Trial | None = None
         self._typical = error.typical_norms(self._exact.results)
         if not len(self._errors(self._exact, self._exact)):
             return self._choice({}, {}, NO_RESULTS)
 
+        # Rough trials and calibration use a few rows, the hardest among them.
+        errors = error.row_errors(trial.results, self._exact.results, self._typical)
+        hardest = int(np.nanargmax(errors))
+        self._few = self.subject.few(self.sample, max(2, len(self.sample) // 5), hardest)
         self._groups: list[Group] = []
         self._allowed = np.inf
         best = self._descend(int16, trial, self._choice({}, {}))
-        if self.tolerance >= _INT8_FROM_TOLERANCE and time.monotonic() < self.deadline:
+        if self._int8_is_worth_trying(trial):
             seen = smoothing.watching(weights)
             (self._few_exact,) = self._trials([seen], self._few)
             int8 = smoothing.int8_mix({layer: weights[layer] for layer in layers}, seen)
@@ -112,6 +119,16 @@ class _Search:
         faster = sum(fastest_within(self._groups, np.inf)[1].values())
         why = "stays inside the tolerance" if faster > _LEAST_GAIN else "is faster on this CPU"
         return replace(best, reason=f"nothing lower {why}")
+
+    def _int8_is_worth_trying(self, int16: Trial) -> bool:
+        """Where int16 fails a loose tolerance, channels differ in size: smoothing mends that."""
+        worst = error.likely_worst(self._errors(int16, self._exact), self.scale.rows)
+        promising = not worst <= self.tolerance < _INT8_FROM_ROOM * worst
+        return self.tolerance >= _INT8_FROM_TOLERANCE and self._has_time(1 if promising else 20)
+
+    def _has_time(self, trials: int, seconds: float = 0.0) -> bool:
+        """For so many runs of the whole sample, and some seconds more."""
+        return time.monotonic() + trials * self._trial_seconds + seconds < self.deadline
 
     def _descend(self, whole: dict[str, Rung], trial: Trial, best: Choice) -> Choice:
         """The fastest mix that fits once this rung may be used too. `trial` ran `whole`."""
@@ -136,21 +153,25 @@ class _Search:
             errors = self._errors(trial, self._exact)
             if error.likely_worst(errors, self.scale.rows) <= self.tolerance:
                 return self._better(self._choice(mix, trial.savings(self._exact, mix)), best)
+            if not self._has_time(1):
+                break
             self._aim(errors, 0.8 * variance)
         return best
 
     def _aim(self, errors: np.ndarray, variance: float) -> None:
         """Allow the variance at which errors like these, which came of `variance`, just fit."""
         worst = error.likely_worst(errors, self.scale.rows)
-        if 0 < worst < np.inf:
+        # Errors that are far out say nothing about how the ordinary ones are spread.
+        if 0 < worst < 50 * self.tolerance:
             self._allowed = 0.9 * variance * (self.tolerance / worst) ** 2
         else:
             self._allowed = min(variance / 4, (self.tolerance / 4) ** 2)
 
     def _refine(self) -> None:
-        """Split the group with the most to gain, for as long as that may repay its time."""
+        """Split the group with the most to gain: once, and then while that may repay its time."""
         taken = 0.0
-        while (began := time.monotonic()) + taken < self.deadline:
+        while not taken or self._has_time(1, taken):
+            began = time.monotonic()
             mix, saved, _ = fastest_within(self._groups, self._allowed)
             group = max(self._groups, key=lambda group: group.at_stake(mix, saved))
             if group.at_stake(mix, saved) * self.job_seconds <= 4 * taken:
@@ -163,10 +184,10 @@ class _Search:
                 Group(half, group.savings, _variance(self._errors(trial, self._few_exact)))
                 for half, trial in zip(halves, self._trials(halves, self._few), strict=True)
             ]
-            taken = time.monotonic() - began
+            taken = max(time.monotonic() - began, 1e-9)
 
     def _trials(self, mixes: Sequence[Mix], rows: Sample) -> list[Trial]:
-        return run_trials(self.subject, mixes, rows, self.scale.cores, rows is self.sample)
+        return run_trials(self.subject, mixes, rows, self.scale.cores, timed=rows is self.sample)
 
     def _errors(self, trial: Trial, exact: Trial) -> np.ndarray:
         errors = error.row_errors(trial.results, exact.results, self._typical)

@@ -30,6 +30,9 @@ class Subject(Protocol):
     def draw(self, count: int, seconds: float) -> Sample:
         """Up to `count` rows, from as many places as can be reached in about that time."""
 
+    def few(self, sample: Sample, count: int, row: int) -> Sample:
+        """About `count` of the sample, with what gave this row of its results."""
+
     def open(self, mix: Mix) -> tuple[Model, Callable[[Sample], Results]]:
         """A model of the calling thread's own, and a function that scores with it."""
 

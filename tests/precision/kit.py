@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 
+from corert.job import sampling
 from corert.precision import search, trials
 from corert.runtime.mix import layer_name
 from tests.graphs import judge, noise, save
@@ -60,4 +61,5 @@ def set_speeds(monkeypatch, slower=(), seconds_per_flop=1e-6):
         return seconds
 
     monkeypatch.setattr(trials, "layer_seconds", layer_seconds)
-    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: 0.0))
+    for module in (search, sampling):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 0.0))

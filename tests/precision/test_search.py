@@ -62,6 +62,15 @@ def test_a_column_near_a_million_beside_zeros_and_ones_keeps_its_layer_in_float3
     assert chosen(path, 1e-3, x)[0] == {SECOND: "int16", THIRD: "int16"}
 
 
+@pytest.mark.parametrize("row", [0, 57, 99])
+def test_one_odd_row_in_the_sample_costs_only_the_layer_that_it_defeats(tmp_path, row):
+    path, x = network(tmp_path, first_column_times(1e-6)), X[:100].copy()
+    x[row, 0] = 1e6
+    scorer = corert.Scorer(path, column="f*", tolerance=2e-3, sample=table_of(x))
+    model = corert.compile(path, tolerance=2e-3, sample=[{"x": part} for part in np.split(x, 20)])
+    assert set(scorer.precision.mix) == set(model.precision.mix) == {SECOND, THIRD}
+
+
 def test_a_search_is_cached(tmp_path, monkeypatch):
     path = network(tmp_path)
     first = chosen(path, 0.04)[1]
