@@ -44,9 +44,17 @@ def call(kernel: str, arrays: Sequence[np.ndarray | None], **attributes: Any) ->
         for a in arrays
     ]
     step = core.Step(kernel, operands, attributes, 1)
-    present = [array for array in arrays if array is not None]
-    regions = iter(range(1, len(present) + 1))
-    locations = [(-1 if array is None else next(regions), 0) for array in arrays]
+    present: list[np.ndarray] = []
+    locations = []
+    for array in arrays:
+        if array is None:
+            locations.append((-1, 0))
+            continue
+        # A region starts at its lowest address, and an array that runs backwards does not.
+        backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
+        present.append(np.flip(array, backwards) if backwards else array)
+        start = sum((1 - array.shape[axis]) * array.strides[axis] for axis in backwards)
+        locations.append((len(present), start))
     core.Plan([step], [locations], present, 1).run([aligned_bytes(step.scratch_bytes)])
 
 

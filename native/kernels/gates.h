@@ -1,10 +1,7 @@
 // The activations of a recurrent layer's gates.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
-#include "simd.h"
+#include "functions.h"
 #include "step.h"
 
 namespace corert {
@@ -13,6 +10,7 @@ class Gate {
  public:
   // `name` is one of ONNX's, in lower case.
   Gate(const std::string& name, float alpha, float beta) : alpha_(alpha), beta_(beta) {
+    using namespace lanes;
     static const std::map<std::string, Apply> functions = {
         {"sigmoid", each([](Floats x, float, float) { return sigmoid(x); })},
         {"tanh", each([](Floats x, float, float) { return tanh(x); })},
@@ -25,11 +23,7 @@ class Gate {
         {"elu",
          each([](Floats x, float a, float) { return x < 0 ? a * (exponential(x) - 1) : x; })},
         {"softsign", each([](Floats x, float, float) { return x / (1 + magnitude(x)); })},
-        {"softplus", each([](Floats x, float, float) {
-           for (int lane = 0; lane < kLanes; ++lane)
-             x[lane] = std::max(x[lane], 0.0f) + std::log1p(std::exp(-std::abs(x[lane])));
-           return x;
-         })}};
+        {"softplus", each([](Floats x, float, float) { return softplus(x); })}};
     const auto found = functions.find(name);
     require(found != functions.end(), "no such activation");
     apply_ = found->second;
@@ -47,28 +41,8 @@ class Gate {
   static Apply each(Function) {
     return [](float* values, int64_t count, float limit, float alpha, float beta) {
       for (int64_t at = 0; at < count; at += kLanes)
-        store(values + at, Function()(clip(load(values + at), -limit, limit), alpha, beta));
+        store(values + at, Function()(lanes::clip(load(values + at), -limit, limit), alpha, beta));
     };
-  }
-
-  static Floats magnitude(Floats x) { return x < 0 ? -x : x; }
-
-  static Floats clip(Floats x, float low, float high) {
-    return x < low ? splat(low) : x > high ? splat(high) : x;
-  }
-
-  static Floats sigmoid(Floats x) {
-    const Floats power = exponential(-magnitude(x));
-    return (x < 0 ? power : splat(1)) / (1 + power);
-  }
-
-  // Near zero the quotient cancels, and the series takes over.
-  static Floats tanh(Floats x) {
-    const Floats power = exponential(-2 * magnitude(x)), far = (1 - power) / (1 + power);
-    const Floats square = x * x;
-    const Floats near =
-        x + x * square * (-1.0f / 3 + square * (2.0f / 15 - square * (17.0f / 315)));
-    return square < 0.03f ? near : x < 0 ? -far : far;
   }
 
   Apply apply_;

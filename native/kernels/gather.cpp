@@ -18,6 +18,21 @@ Step gather(const Operands& operands, const Attributes&) {
   const int64_t picks = indices.shape[1], slice_bytes = inner * data.item_bytes;
   require(output.same_type(data) && output.dense() && output.shape == Dims{outer, picks, inner},
           "the output must be [outer, picks, inner]");
+  if (axes == 1 && slice_bytes == 4)
+    return {[=](const Call& call) {
+      const int64_t size = data.shape[1], stride = data.strides[1] * data.item_bytes, count = picks;
+      for (int64_t block = 0; block < outer; ++block) {
+        const int64_t* index = call.at<int64_t>(1) + block * indices.strides[0];
+        const char* source = call.at<char>(0) + block * data.strides[0] * data.item_bytes;
+        char* target = call.at<char>(2) + block * count * 4;
+        for (int64_t pick = 0; pick < count; ++pick) {
+          const int64_t at = index[pick];
+          const bool plain = static_cast<uint64_t>(at) < static_cast<uint64_t>(size);
+          std::memcpy(target + pick * 4, source + (plain ? at : checked_index(at, size)) * stride,
+                      4);
+        }
+      }
+    }};
   return {[=](const Call& call) {
     char* target = call.at<char>(2);
     for (int64_t block = 0; block < outer; ++block) {
@@ -27,10 +42,7 @@ Step gather(const Operands& operands, const Attributes&) {
         for (int64_t axis = 1; axis <= axes; ++axis)
           offset += checked_index(*index++, data.shape[axis]) * data.strides[axis];
         const char* source = call.at<char>(0) + offset * data.item_bytes;
-        if (slice_bytes == 4)
-          std::memcpy(target, source, 4);
-        else
-          std::memcpy(target, source, slice_bytes);
+        std::memcpy(target, source, slice_bytes);
       }
     }
   }};

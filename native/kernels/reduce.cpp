@@ -105,24 +105,23 @@ Step arg_reduce(const Operands& operands, const Attributes& attributes) {
   });
 }
 
-// Operands: input, output, both [outer, count, inner] with any strides.
+// Operands: input, output, both [outer, count, inner]. Only `inner` must be dense.
 Step cumulative_sum(const Operands& operands, const Attributes& attributes) {
   const Operand &input = operands.at(0), &output = operands.at(1);
-  require(input.rank() == 3 && input.shape == output.shape && input.same_type(output),
+  require(input.rank() == 3 && input.shape == output.shape && input.same_type(output) &&
+              input.dense(2) && output.dense(2),
           "a running sum keeps its shape and type");
   const bool exclusive = attributes.integer("exclusive");
   return with_type<float, double, int64_t, uint64_t>(input, [&]<class T>(T) -> Step {
     return {[=](const Call& call) {
+      const int64_t inner = input.shape[2], back = output.strides[1];
       for (int64_t block = 0; block < input.shape[0]; ++block)
-        for (int64_t index = 0; index < input.shape[2]; ++index) {
-          const T* from = call.at<T>(0) + block * input.strides[0] + index * input.strides[2];
-          T* to = call.at<T>(1) + block * output.strides[0] + index * output.strides[2];
-          T sum = 0;
-          for (int64_t item = 0; item < input.shape[1]; ++item) {
-            const T next = sum + from[item * input.strides[1]];
-            to[item * output.strides[1]] = exclusive ? sum : next;
-            sum = next;
-          }
+        for (int64_t item = 0; item < input.shape[1]; ++item) {
+          const int64_t added = exclusive && item ? item - 1 : item;
+          const T* from = call.at<T>(0) + block * input.strides[0] + added * input.strides[1];
+          T* to = call.at<T>(1) + block * output.strides[0] + item * back;
+          for (int64_t at = 0; at < inner; ++at)
+            to[at] = item ? to[at - back] + from[at] : exclusive ? 0 : from[at];
         }
     }};
   });

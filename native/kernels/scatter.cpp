@@ -1,6 +1,8 @@
 // Steps that turn indices into places, and write to places that come from data.
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <utility>
 
 #include "step.h"
 
@@ -21,15 +23,24 @@ Step element_places(const Operands& operands, const Attributes& attributes) {
   require(operands[0].is_dense<int64_t>(picked) && operands.at(1).is_dense<int64_t>(picked) &&
               picked.size() == shape.size() && along < shape.size(),
           "the indices must be int64, of the data's rank");
-  const int64_t count = operands[0].size();
+  Dims strides(shape.size(), 1), lines = picked;
+  for (size_t axis = shape.size() - 1; axis > 0; --axis)
+    strides[axis - 1] = strides[axis] * shape[axis];
+  const int64_t count = operands[0].size(), width = std::exchange(lines.back(), 1),
+                jump = std::exchange(strides[along], 0);
   return {[=](const Call& call) {
-    Dims position(shape.size());
-    for (int64_t item = 0; item < count; ++item, advance(position, picked)) {
-      const int64_t index = checked_index(call.at<int64_t>(0)[item], shape[along]);
-      int64_t place = 0;
-      for (size_t axis = 0; axis < shape.size(); ++axis)
-        place = place * shape[axis] + (axis == along ? index : position[axis]);
-      call.at<int64_t>(1)[item] = place;
+    const int64_t size = shape[along], step = strides.back(), leap = jump, end = width;
+    Dims line(lines.size());
+    for (int64_t first = 0; first < count; first += width, advance(line, lines)) {
+      const int64_t start =
+          std::inner_product(line.begin(), line.end(), strides.begin(), int64_t{0});
+      const int64_t* indices = call.at<int64_t>(0) + first;
+      int64_t* places = call.at<int64_t>(1) + first;
+      for (int64_t at = 0; at < end; ++at) {
+        const bool plain = static_cast<uint64_t>(indices[at]) < static_cast<uint64_t>(size);
+        places[at] =
+            start + at * step + (plain ? indices[at] : checked_index(indices[at], size)) * leap;
+      }
     }
   }};
 }

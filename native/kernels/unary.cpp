@@ -2,8 +2,8 @@
 #include <bit>
 #include <cmath>
 
+#include "functions.h"
 #include "loops.h"
-#include "simd.h"
 
 namespace corert {
 namespace {
@@ -46,15 +46,6 @@ T softplus(T x) {
   return std::max(x, T{0}) + std::log1p(std::exp(-std::abs(x)));
 }
 
-// log(1 + e^x), by the series of log(1 + p) = 2 atanh(p / (2 + p)). Unlike oneDNN's, it keeps the
-// precision of small results.
-Floats softplus(Floats x) {
-  const Floats power = exponential(x < 0 ? x : -x), z = power / (2 + power);
-  Floats series{};
-  for (int odd = 13; odd > 0; odd -= 2) series = series * z * z + 2.0f / odd;
-  return maximum(x, Floats{}) + series * z;
-}
-
 // For functions whose scalar form in the C library is slow.
 template <class Function>
 RunKernel vectorised(Function) {
@@ -64,8 +55,13 @@ RunKernel vectorised(Function) {
     int64_t at = 0;
     for (; strides[0] == 1 && strides[1] == 1 && at + kLanes <= count; at += kLanes)
       store(output + at, Function()(load(input + at), alpha));
-    for (; at < count; ++at)
-      output[at * strides[1]] = Function()(splat(input[at * strides[0]]), alpha)[0];
+    for (; at < count; at += kLanes) {
+      const int64_t used = std::min<int64_t>(kLanes, count - at);
+      Floats values{};
+      for (int lane = 0; lane < used; ++lane) values[lane] = input[(at + lane) * strides[0]];
+      values = Function()(values, alpha);
+      for (int lane = 0; lane < used; ++lane) output[(at + lane) * strides[1]] = values[lane];
+    }
   };
 }
 
@@ -144,9 +140,15 @@ Step unary(const Operands& operands, const Attributes& attributes) {
   };
   const auto found = functions.find(attributes.text("function"));
   require(found != functions.end() && operands.size() == 2, "no such function of one element");
+  static const std::map<std::string, RunKernel> faster = {
+      {"erf", vectorised([](Floats x, float) { return lanes::erf(x); })},
+      {"exp", vectorised([](Floats x, float) { return lanes::exp(x); })},
+      {"softplus",
+       vectorised([](Floats x, float alpha) { return lanes::softplus(alpha * x) / alpha; })},
+      {"tanh", vectorised([](Floats x, float) { return lanes::tanh(x); })},
+  };
   RunKernel kernel = found->second(operands);
-  if (operands[0].is<float>() && found->first == "softplus")
-    kernel = vectorised([](Floats x, float alpha) { return softplus(alpha * x) / alpha; });
+  if (operands[0].is<float>() && faster.contains(found->first)) kernel = faster.at(found->first);
   return elementwise_step(operands, kernel, attributes.number("alpha"), attributes.number("beta"));
 }
 

@@ -22,7 +22,8 @@ TYPES = [np.float32, np.float64, np.float16, np.int64, np.int32, np.uint8, np.bo
 @cache
 def sound_models():
     cases = [each.values for each in layers.ROWS_APART + layers.ROWS_MIXED]
-    cases += [(op, *case) for op, case in long_tail.CASES.items()]
+    # The long tail's other ops take sizes, and NumPy would really fill a damaged one's gigabytes.
+    cases += [(op, *long_tail.CASES[op]) for op in ("BitCast", "CumProd", "Det", "Unique")]
     mask, limits = Fed(floats(4, 1, 5, 7) > 0), (i64(3), f32(0.5), f32(0))
     cases += [
         (

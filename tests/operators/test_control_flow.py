@@ -25,7 +25,8 @@ g (float[batch, 4] x) => (float[] y) <float zero = {0}> {
 }"""
 
 DOUBLING = """
-g (float[batch, 2] x, int64 trips) => (float[] y, float[] all) <float limit = {100}, bool go = {1}> {
+g (float[batch, 2] x, int64 trips) => (float[] y, float[] all)
+  <float limit = {100}, bool go = {1}> {
     y, all = Loop (trips, go, x) <body = body (int64 i, bool on, float[batch, 2] v) =>
             (bool more, float[batch, 2] next, float[2] peak) {
         step = Cast <to = 1> (i)
@@ -42,7 +43,8 @@ g (float[batch, 2] x, int64 trips) => (float[] y, float[] all) <float limit = {1
 ENDLESS = """
 g (float[1] x) => (float[] y) <bool go = {1}, int64 few = {60}> {
     y = Loop (%s, go, x) <body = outer (int64 i, bool on, float[1] v) => (bool on, float[1] w) {
-        w = Loop (few, go, v) <body = inner (int64 j, bool up, float[1] a) => (bool up, float[1] b) {
+        w = Loop (few, go, v) <body = inner (int64 j, bool up, float[1] a) =>
+                (bool up, float[1] b) {
             b = Neg (a)
         }>
     }>
@@ -76,7 +78,7 @@ def test_a_branch_chosen_by_shapes_stays_in_one_native_call(size):
     [
         ("b = Mul (x, total)", "if"),
         (
-            "c = Greater (x, zero) d = NonZero (c) e = Cast <to = 1> (d) f = ReduceSum (e) b = Add (x, f)",
+            "d = NonZero (x) e = Cast <to = 1> (d) f = ReduceSum (e) b = Add (x, f)",
             "if_on_host",
         ),
     ],

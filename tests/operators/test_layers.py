@@ -1,5 +1,7 @@
 """Each kind of layer against ONNX Runtime."""
 
+import math
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -102,6 +104,7 @@ ROWS_APART = [
       for r in ("add", "mul", "max", "min")),
     *(case("Pad", IMAGE, i64(0, 0, 2, 1, 0, 1, 0, 3), mode=mode)
       for mode in ("constant", "reflect", "edge", "wrap")),
+    *(case("Pad", SIGNAL, i64(0, 9, 1, 0, 7, 0), mode=mode) for mode in ("edge", "wrap")),
     case("Pad", IMAGE, i64(-2, 1, 3, -4), np.float32(7), i64(-1, 2)),
     case("Pad", IMAGE, pads=[0, 0, 1, 1, 0, 0, 1, 1], value=2.0, opset=7),
     *(case("DepthToSpace", rows(4, 12, 3, 5), blocksize=2, mode=mode) for mode in ("DCR", "CRD")),
@@ -208,6 +211,33 @@ def test_an_index_outside_its_tensor_is_bad_input(op, inputs, attributes):
     model, feeds = single(op, *inputs, **attributes)
     with pytest.raises(InputError, match="outside"):
         backend.prepare(model).run(feeds)
+
+
+def test_a_reversed_shape_can_be_computed_with():
+    net = Net()
+    x = net.value(SIGNAL)
+    backwards = net.add("Slice", net.add("Shape", x), i64(-1), i64(-9), i64(0), i64(-1))
+    net.add("Reshape", x, net.add("Abs", backwards))
+    check(net.model(), net.feeds)
+
+
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("Exp", np.exp),
+        ("Tanh", np.tanh),
+        ("Erf", np.vectorize(math.erf)),
+        ("Softplus", partial(np.logaddexp, 0)),
+    ],
+)
+def test_vectorised_functions_keep_their_precision_over_the_whole_range(op, function):
+    sizes = np.concatenate([np.geomspace(1e-30, 20, 3000), np.linspace(0, 20, 3000)])
+    x = np.concatenate([sizes, -sizes, [88.7, 89, 1e30, -1e30, np.inf, -np.inf, np.nan]]).astype(
+        "f"
+    )
+    with np.errstate(all="ignore"):
+        expected = function(x.astype(float)).astype("f")
+    np.testing.assert_allclose(backend.run_model(*single(op, Fed(x)))[0], expected, rtol=2e-6)
 
 
 def test_top_k_takes_nan_for_the_largest():

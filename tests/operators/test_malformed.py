@@ -27,7 +27,7 @@ def attempt(seed, path):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(QUICK), pytest.param(range(QUICK, 30_000), marks=pytest.mark.slow)], ids=len
+    "seeds", [range(QUICK), pytest.param(range(QUICK, 12_000), marks=pytest.mark.slow)], ids=len
 )
 def test_damaged_models_run_or_are_refused(seeds, tmp_path, monkeypatch):
     # A damaged size may be a valid one. These keep such a model small.

@@ -76,7 +76,7 @@ def outcomes():
         values = [*case.model.graph.input, *case.model.graph.output]
         plain = {each.type.tensor_type.elem_type for each in values} <= STANDARD_TYPES
         (standard if plain else others)[outcome(case)].add(case.name)
-    print({kind: len(names) for kind, names in standard.items()}, sorted(standard["refused"]))
+    print({kind: len(names) for kind, names in standard.items()})
     return standard, others
 
 

@@ -52,6 +52,8 @@ def test_directions_and_lengths(op, direction, lengths):
     [
         ("LSTM", {"steps": 1, "batch": 1}),
         ("LSTM", {"peepholes": 1, "direction": "bidirectional"}),
+        ("LSTM", {"batch": 1, "width": 70}),
+        ("GRU", {"batch": 1, "width": 150}),
         ("LSTM", {"input_forget": 1}),
         ("LSTM", {"clip": 0.5}),
         ("LSTM", {"fed": True}),

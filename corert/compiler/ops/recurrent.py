@@ -49,7 +49,7 @@ def recurrent(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Value]:
-    gates, usual = _KINDS[t.node.op_type]
+    gates, usual = _KINDS[t.node.op_type.removeprefix("DynamicQuantize")]
     directions = {"forward": 1, "reverse": 1, "bidirectional": 2}[direction]
     if not clip > 0:
         raise ValueError("clip must be positive")

@@ -27,8 +27,11 @@ def _branch_axes(
     index: int, arguments: Sequence[Any], attributes: dict[str, Any]
 ) -> Collection[int]:
     """Branches that differ only in axes of size one give the same elements, whichever is taken."""
-    ops = {node.op for branch in attributes["branches"] for node in branch.nodes}
-    same = len(arguments) == 2 and ops <= {"squeeze", "unsqueeze"}
+    same = len(arguments) == 2 and all(
+        {node.op for node in branch.nodes} <= {"squeeze", "unsqueeze"}
+        and branch.constants.keys().isdisjoint(branch.outputs)
+        for branch in attributes["branches"]
+    )
     return () if same else all_axes(index, arguments, attributes)
 
 

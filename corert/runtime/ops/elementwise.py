@@ -90,7 +90,7 @@ BINARY = COMPARISONS | frozenset(
 ELEMENTWISE = UNARY | BINARY | {"where", "cast"}
 
 # Our own loops match oneDNN's on the other activations, and need no kernel to be generated.
-_FASTER_ON_ONEDNN = frozenset(["elu", "gelu", "gelu_tanh", "mish", "sigmoid", "swish", "tanh"])
+_FASTER_ON_ONEDNN = frozenset(["elu", "gelu", "gelu_tanh", "mish", "sigmoid", "swish"])
 _ONEDNN_FROM_ELEMENTS = 64
 
 

@@ -152,17 +152,28 @@ def pad(
         return x
     filler = filler if filler and filler.size else Tensor.constant(np.zeros((), x.dtype))
     output = b.empty(shape, x.dtype, [x, filler], None if 0 in x.strides else x.order)
-    if mode != "constant" and output.size:
+    beyond = any(max(margin) >= x.shape[axis] for axis, margin in margins.items())
+    if mode != "constant" and beyond and output.size:
         for axis, margin in margins.items():
             x = take(b, x, axis, np.pad(np.arange(x.shape[axis]), margin, mode))  # type: ignore[call-overload]
         return x
-    inside = output
-    for axis, (before, after) in margins.items():
-        for start, count in (0, before), (shape[axis] - after, after):
-            border = inside.narrowed(axis, start, count)
-            b.copy(b.reshape(filler, ()).broadcast(border.shape), border)
-        inside = inside.narrowed(axis, before, x.shape[axis])
-    b.copy(x, inside)
+    nested = [output]
+    for axis, (before, _) in margins.items():
+        nested.append(nested[-1].narrowed(axis, before, x.shape[axis]))
+    b.copy(x, nested.pop())
+    for axis, (before, after) in reversed(margins.items()):
+        region, end = nested.pop(), before + x.shape[axis]
+        # Where the two borders' elements come from, and in which direction.
+        *sources, step = {
+            "edge": (before, end - 1, 0),
+            "reflect": (2 * before, end - 2, -1),
+        }.get(mode, (end - before, before, 1))
+        for start, count, first in zip((0, end), (before, after), sources, strict=True):
+            border = region.narrowed(axis, start, count)
+            if mode == "constant":
+                b.copy(b.reshape(filler, ()).broadcast(border.shape), border)
+            else:
+                b.copy(region.narrowed(axis, first, count, step), border)
     return output
 
 
