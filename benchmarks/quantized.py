@@ -30,6 +30,7 @@ from benchmarks.peers.scoring import KINDS
 from benchmarks.results import machine_line, markdown
 from benchmarks.store import root, stored
 from benchmarks.zoo import model_folder
+from corert.runtime.model import Model
 
 Score = Callable[[Any], np.ndarray]
 
@@ -167,21 +168,23 @@ def race_binary(channels: int, side: int) -> list[str]:
     random = np.random.default_rng(0)
     weights = random.choice(np.float32([-1, 1]), (channels, channels, 3, 3))
     x = random.choice(np.float32([-1, 1]), (2, side, side, channels))
-    forms = {
-        "bits": _convolution(weights, side, "Sign"),
-        "floats": _convolution(weights, side, "Identity"),
+    binary, plain = (_convolution(weights, side, first) for first in ("Sign", "Identity"))
+    program = corert.backend.prepare(plain).model.program
+    models = {
+        "bits": corert.backend.prepare(binary).model,
+        "direct": Model(program, implementations={"Conv": "direct"}),
+        "fastest": Model(program),
     }
-    calls = {name: partial(corert.backend.prepare(form).run, x) for name, form in forms.items()}
-    reference = ENGINES["onnxruntime"](forms["bits"].SerializeToString(), 1, "")  # type: ignore[arg-type]
-    if not np.array_equal(calls["bits"]()[0], reference.run({"x": x})[0]):
+    calls: dict[str, Any] = {name: partial(model.run, {"x": x}) for name, model in models.items()}
+    results = {name: call()["y"] for name, call in calls.items()}
+    reference = ENGINES["onnxruntime"](binary.SerializeToString(), 1, "")  # type: ignore[arg-type]
+    if not np.array_equal(results["bits"], reference.run({"x": x})[0]):
         raise RunError("the binary convolution differs from ONNX Runtime's result")
-    calls["floats"]()
-    seconds = interleaved(calls, rounds=3, seconds=0.1)  # type: ignore[arg-type]
-    times = (f"{seconds[name] / len(x) * 1e3:.3f}" for name in ("floats", "bits"))
+    seconds = interleaved(calls, rounds=3, seconds=0.1)
     return [
         f"3x3, {channels} channels, {side}x{side}",
-        *times,
-        f"{seconds['floats'] / seconds['bits']:.1f}x",
+        f"{seconds['bits'] / len(x) * 1e3:.2f}",
+        *(f"{seconds[name] / seconds['bits']:.1f}x" for name in ("direct", "fastest")),
     ]
 
 
@@ -203,7 +206,7 @@ def main(arguments: list[str] | None = None) -> int:
         header = ["model", "engine", "ms a row", "times corert's", "mean error", "worst error"]
         print(markdown(header, lines), end="\n\n")
     if "binary" in options.cases:
-        header = ["convolution", "float32, ms an image", "bits", "speed-up"]
+        header = ["convolution", "ms an image", "against direct float32", "against Winograd"]
         print(markdown(header, [race_binary(*layer) for layer in BINARY_LAYERS]), end="\n\n")
     print(machine_line(describe_machine(1)))
     return 0

@@ -1,6 +1,7 @@
 #include "epilogue.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace corert {
 namespace {
@@ -36,11 +37,12 @@ Floats gelu(Floats x) {
   return relu(x) - size * power_of_two(power);
 }
 
-template <class Activation>
+template <class Activation, bool kRounds = false>
 [[gnu::flatten]] void run_stage(const Stage& stage, const float* bias, Matrix operand, Matrix from,
                                 Matrix to, int64_t rows, int64_t columns) {
   const auto join = stage.join;
   const float weight = stage.weight, alpha = stage.alpha, beta = stage.beta;
+  const auto rounding = stage.rounding;
   const auto result = [=](int64_t row, int64_t column, auto read) {
     Floats x = load(from.row(row) + column);
     if (bias) x += read(bias + column);
@@ -52,6 +54,7 @@ template <class Activation>
           : join == Stage::kAtLeast  ? maximum(other, x)
                                      : (other < x ? other : x);
     }
+    if (kRounds) x = clip(x * rounding[0], rounding[1], rounding[2]) + 0x1.8p23f - 0x1.8p23f;
     return Activation()(x, alpha, beta);
   };
   const int64_t paired = columns / (2 * kLanes) * (2 * kLanes);
@@ -72,6 +75,18 @@ template <class Activation>
                     result(row, column, [=](const float* at) { return load_first(at, count); }),
                     count);
   }
+}
+
+// Whether the post-ops from `first` on are a quantize and a dequantize, which one pass can do.
+bool is_round_trip(const std::vector<std::string>& names, const std::vector<double>& alphas,
+                   const std::vector<double>& betas, size_t first) {
+  const auto is_level = [](double bound) {
+    return std::abs(bound) < 1e6 && bound == std::rint(bound);
+  };
+  return first + 3 < names.size() && names[first] == "linear" && betas.at(first) == 0 &&
+         names[first + 1] == "round" && names[first + 2] == "clip" &&
+         names[first + 3] == "linear" && is_level(alphas.at(first + 2)) &&
+         is_level(betas.at(first + 2));
 }
 
 #define ACTIVATION(expression)                                                                 \
@@ -124,6 +139,12 @@ Epilogue::Epilogue(const Operands& operands, const Attributes& attributes)
     Stage& stage = stages_.back();
     if (!joins) {
       stage.kernel = activation->second;
+      if (is_round_trip(names, alphas, betas, index)) {
+        stage.rounding = {float(alphas[index]), float(alphas[index + 2]), float(betas[index + 2])};
+        stage.kernel =
+            run_stage<decltype([](Floats x, float a, float b) { return x * a + b; }), true>;
+        index += 3;
+      }
       stage.alpha = alphas.at(index);
       stage.beta = betas.at(index);
       continue;

@@ -3,6 +3,8 @@
 // none, output, and then one for each binary post-op.
 #pragma once
 
+#include <array>
+
 #include "step.h"
 #include "tile.h"
 
@@ -40,6 +42,7 @@ class Epilogue {
     size_t operand = 0;
     bool per_channel = false;
     float weight = 1, alpha = 0, beta = 0;
+    std::array<float, 3> rounding{};  // A factor, and the bounds of the whole numbers after it.
     StageKernel kernel = nullptr;
   };
 

@@ -77,26 +77,29 @@ def _round_trip(r: Rewriter, node: Node) -> Value | None:
 
 def _spelled_out(r: Rewriter, first: Node, second: Node) -> Value | None:
     """A round trip with constants for each channel, as arithmetic that a layer can take in."""
-    scale, zero, new_scale, new_zero = map(r.value, (*first.inputs[1:], *second.inputs[1:]))
-    x, rank = first.inputs[0], r.facts.rank(second.outputs[0])
-    if scale is None or zero is None or new_scale is None or not np.array_equal(zero, new_zero):
+    x, rank, names = (
+        first.inputs[0],
+        r.facts.rank(second.outputs[0]),
+        (*first.inputs[1:], *second.inputs[1:]),
+    )
+    if not rank or not r.facts.is_float32(x) or any(name not in r.constants for name in names):
         return None
+    scale, zero, new_scale, new_zero = (r.constants[name] for name in names)
     if (
-        not rank
-        or first.attributes != second.attributes
+        first.attributes != second.attributes
         or first.attributes["block"]
-        or not r.facts.is_float32(x)
+        or not np.array_equal(zero, new_zero)
     ):
         return None
     trailing = [1] * (rank - 1 - first.attributes["axis"] % rank)
     limits, shift = np.iinfo(zero.dtype), zero.astype(np.float32)
-    scale, low, high, new_scale = (
+    step, low, high, new_step = (
         r.constant(each.reshape(-1, *trailing), np.float32)
         for each in (scale, limits.min - shift, limits.max - shift, new_scale)
     )
     r.absorb(first)
-    steps = r.add("round", r.add("div", x, scale))
-    return r.add("mul", r.add("min", r.add("max", steps, low), high), new_scale)
+    steps = r.add("round", r.add("div", x, step))
+    return r.add("mul", r.add("min", r.add("max", steps, low), high), new_step)
 
 
 def _dynamic_round(r: Rewriter, levels: Value, scale: Value, zero: Value) -> Value | None:
