@@ -25,7 +25,7 @@ def share_held(name: str, data: Path, scale: float) -> float:
         score = command(job, Contender("corert"), place.input, f"{scratch}/out", None, 0)
         measure([*score, "--dry-run"], place.environment)  # fills the compile cache
         stacks = Path(scratch, "stacks")
-        spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
+        spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil"]
         spy += ["--rate", str(SAMPLES_A_SECOND), "--format", "raw", "--output", str(stacks)]
         lines = measure([*spy, "--", *score], place.environment).stdout.splitlines()
         report = json.loads(next(line for line in lines if line.startswith("{")))

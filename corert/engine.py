@@ -116,7 +116,7 @@ def _identity(path: Path) -> object:
 def environment() -> object:
     """All that a Program depends on, besides the model and the settings."""
     custom = sorted((key, op.rowwise) for key, op in CUSTOM_OPS.items())
-    return _code(), custom, np.__version__, native.INSTRUCTION_SET, native.core.onednn_version()
+    return _code(), custom, np.__version__, native.BUILD
 
 
 @memoize

@@ -38,6 +38,7 @@ def decode(content: Any, channels: int, max_pixels: int) -> Image.Image:
         image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
         if image.width * image.height > max_pixels:
             raise BadRowError(too_large)
+        image.decodermaxblock = len(content)  # type: ignore[attr-defined]  # in one call
         image.load()
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         image = _eight_bits(image)

@@ -54,9 +54,11 @@ class Binder:
         graph: Graph,
         preferences: Mapping[str, Sequence[str]] | None = None,
         mix: Mix | None = None,
+        finite: bool = True,
     ) -> None:
         self.graph = graph
         self.mix = mix
+        self.finite = finite
         self.steps: list[Emitted] = []
         self.live: dict[str, Tensor] = {}
         self.node: Node | None = None

@@ -31,6 +31,8 @@ class Workspace:
         self.threads = threads
         self.preferences = preferences
         self.mix = mix
+        self.finite = True
+        """False while the inputs hold NaN or infinity, which some post-ops would hide."""
         self.arena = Arena()
         self.scratch = Arena()
         self.long_tail_seconds = 0.0
@@ -101,6 +103,7 @@ class Executor:
     ) -> Segment:
         key = (
             previous and previous.identity,
+            self._workspace.finite,
             *((a.dtype, a.shape, a.strides) for feed in feeds.values() for a in arrays_of(feed)),
             *((array.dtype, array.shape, array.tobytes()) for array in decided.values()),
         )

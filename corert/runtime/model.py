@@ -12,10 +12,11 @@ from corert.errors import InputError, RefusedError
 from corert.runtime.binder import NodeError
 from corert.runtime.executor import Workspace
 from corert.runtime.feeds import check_names, converted, prepare
+from corert.runtime.labels import Labels
 from corert.runtime.mix import Mix
 from corert.runtime.program import Program, TensorSpec, compute_type
 from corert.runtime.rows import Ragged, Rows, run_rows
-from corert.runtime.segment import Feed
+from corert.runtime.segment import Feed, arrays_of
 from corert.runtime.sequences import PackedRunner, run_by_length
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ class Model:
         self._links = _checked_state(program, state or {})
         self._state: dict[str, np.ndarray] = {}
         self._packed = program.packed and PackedRunner(program, self.workspace, max_batch)
+        self._labels = Labels(program.metadata)
+        origins = (origin for node in program.graph.nodes for origin in node.origins)
+        self._clips = any(origin.startswith(("Clip:", "HardSigmoid:")) for origin in origins)
         self._lock = threading.RLock()
         weakref.finalize(self, self.workspace.close).atexit = False
 
@@ -71,7 +75,7 @@ class Model:
         """The graph on one batch. Rows affect each other exactly where the graph says so."""
         program = self.program
         with self._running():
-            feeds = {**self._carried(feeds), **feeds}
+            feeds = {**self._carried(feeds), **self._labels.encode(feeds)}
             check_names(program.inputs, feeds)
             inputs = [
                 prepare(spec, feeds[spec.name], program.row_axes.get(spec.name))
@@ -91,10 +95,11 @@ class Model:
             if program.rows.fixed_batch and sizes != {program.rows.fixed_batch}:
                 outputs = self._run_rows(inputs)
             else:
+                self._note_nan(inputs)
                 outputs = list(self.workspace.run(program.graph, inputs))
             results = self._named(outputs)
             self._state = {name: results[output].copy() for name, output in self._links.items()}
-            return results
+            return self._labels.decode(results)
 
     def reset(self) -> None:
         """Start the state from zeros again."""
@@ -149,7 +154,17 @@ class Model:
             raise InputError(
                 f"Every input needs the same number of rows, above 0. They have {sorted(counts)}."
             )
+        self._note_nan(inputs)
         return run_rows(self.program.rows, inputs, self.workspace, self.max_batch)
+
+    def _note_nan(self, inputs: Sequence[Feed]) -> None:
+        """oneDNN's clipping post-ops turn NaN into a number, so such input runs without them."""
+        self.workspace.finite = not self._clips or all(
+            np.isfinite(array).all()
+            for feed in inputs
+            for array in arrays_of(feed)
+            if array.dtype.kind == "f"
+        )
 
     def _carried(self, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The state inputs: the last call's outputs, or zeros for as many rows as are fed."""

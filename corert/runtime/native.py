@@ -1,6 +1,7 @@
 """Loads the native core, with the kernels of the best instruction set that this CPU may use."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,19 @@ except ModuleNotFoundError as error:
 ALIGNMENT = 64
 
 
-def _load_kernels() -> str:
+def _load_kernels() -> tuple[str, Path]:
     for name in core.instruction_sets():
         library = Path(str(core.__file__)).with_name(f"libkernels_{name}.so")
         if library.exists():
             core.load_kernels(str(library))
-            return str(name)
+            return str(name), library
     raise ImportError(f"no kernel library lies beside {core.__file__}: install corert again")
 
 
-INSTRUCTION_SET = _load_kernels()
+INSTRUCTION_SET, _library = _load_kernels()
+
+BUILD = f"{core.onednn_version()} {sha256(_library.read_bytes()).hexdigest()}"
+"""Another build may give the same name to another layout of packed weights."""
 
 
 def aligned_bytes(count: int) -> np.ndarray:

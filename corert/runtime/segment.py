@@ -68,7 +68,7 @@ class Segment:
     ) -> None:
         self._workspace = workspace
         self.identity = object()
-        binder = Binder(graph, workspace.preferences, workspace.mix)
+        binder = Binder(graph, workspace.preferences, workspace.mix, workspace.finite)
         binder.live.update(known)
         externals: list[Buffer] = []
         for name, feed in feeds.items():

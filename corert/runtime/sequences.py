@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from corert.errors import InputError
 from corert.runtime import native
 from corert.runtime.executor import Workspace
 from corert.runtime.program import PackedGraph, Pooling, Program
@@ -123,7 +124,9 @@ class PackedRunner:
                 shape = (1, packed.bias_heads[name], length, length)
                 values[name] = np.broadcast_to(value, shape).ravel() if value.any() else None
             else:
-                values[name] = np.moveaxis(value, packed.token_axes.get(name, 0), 0)
+                values[name] = moved = np.moveaxis(value, packed.token_axes.get(name, 0), 0)
+                if name in packed.token_axes and len(moved) != length:
+                    raise InputError(f"The model takes at most {len(moved)} tokens, not {length}.")
         if reusable:
             cache = self._by_length
             cache[length] = values

@@ -50,7 +50,7 @@ def packed(
 
     if size < SHARED_FROM_BYTES:
         return make()
-    return fetch(f"{key_of(source)} {layout} {native.core.onednn_version()}", size, make)
+    return fetch(f"{key_of(source)} {layout} {native.BUILD}", size, make)
 
 
 def fetch(key: str, size: int, make: Callable[[], np.ndarray]) -> np.ndarray:

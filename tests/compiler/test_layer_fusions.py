@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import corert
-from tests.graphs import checked_steps, noise, save, work
+from tests.graphs import assert_close, checked_steps, noise, save, work
 
 IMAGE = {"x": noise(2, 8, 6, 8)}
 CONV = "c = Conv<pads=[1,1,1,1]>(x, w)"
@@ -90,17 +90,19 @@ def test_a_bias_for_each_row_of_a_matmul_is_not_fused(tmp_path):
 
 
 @pytest.mark.parametrize("implementation", ["onednn", "gemm"])
-def test_nan_passes_through_a_fused_relu_and_stays_in_its_row(tmp_path, implementation):
-    path = save(
-        tmp_path,
-        "(float[n,32] x) => (float[n,32] y) { m = MatMul(x, w) y = Relu(m) }",
-        w=noise(32, 32),
-    )
-    x = noise(3, 32)
+@pytest.mark.parametrize("activation", ["Relu(m)", "Clip(m, zero, six)", "HardSigmoid(m)"])
+def test_nan_passes_through_an_activation_and_stays_in_its_row(
+    tmp_path, activation, implementation
+):
+    text = f"(float[n,32] x) => (float[n,32] y) {{ m = MatMul(x, w) y = {activation} }}"
+    path = save(tmp_path, text, w=noise(32, 32), zero=0.0, six=6.0)
+    model, x = corert.compile(path, implementations={"MatMul": implementation}), noise(3, 32)
+    clean = model.run({"x": x})["y"]
     x[1, 0] = np.nan
-    y = corert.compile(path, implementations={"MatMul": implementation}).run({"x": x})["y"]
-    assert np.isnan(y[1]).all()
-    assert y[[0, 2]].min() == 0
+    for y in model.run({"x": x})["y"], model.run_rows({"x": list(x.T)})["y"]:
+        assert np.isnan(y[1]).all()
+        assert y[[0, 2]].min() == 0
+        assert_close(y[[0, 2]], clean[[0, 2]])
 
 
 def test_siblings_become_one_matmul(tmp_path):

@@ -15,6 +15,7 @@ CONSTANTS = {
     "kernel": noise(16, 16, 3) / 8,
     "heads": [0, 0, 2, 8],
     "merged": [0, 0, 16],
+    "hundred": np.arange(100),
     "zero": 0,
     "one": 1,
     "last": -1,
@@ -39,10 +40,15 @@ BIASES = {
 
 
 def encoder(
-    tmp_path, bias="padding", positions="Identity(at)", ending="y = Identity(h)", shape="n,t,16"
+    tmp_path,
+    bias="padding",
+    positions="Identity(at)",
+    ending="y = Identity(h)",
+    shape="n,t,16",
+    prelude="",
 ):
     text = f"""(int64[n,t] ids, int64[n,t] mask) => (float[{shape}] y) {{
-        {COUNT} {BIASES[bias]} numbers = {positions}
+        {COUNT} {prelude} {BIASES[bias]} numbers = {positions}
         words = Gather(table, ids) where = Gather(places, numbers) x = Add(words, where)
         m = MatMul(x, w) r = Reshape(m, heads) q = Transpose<perm=[0,2,1,3]>(r)
         k = Transpose<perm=[0,2,3,1]>(r) s = MatMul(q, k) a = Add(s, bias) p = Softmax(a)
@@ -135,3 +141,15 @@ def test_short_sequences_cost_what_they_cost_alone(tmp_path):
 def test_a_token_outside_the_vocabulary_is_an_error(tmp_path):
     with pytest.raises(corert.InputError, match="index 50"):
         corert.compile(encoder(tmp_path)).run_sequences({"ids": [1, 50]}, [2], "mask")
+
+
+def test_a_sequence_past_the_last_position_is_an_error(tmp_path):
+    model = corert.compile(
+        encoder(
+            tmp_path,
+            positions="Slice(hundred, first, end)",
+            prelude="end = Unsqueeze(length, first)",
+        )
+    )
+    with pytest.raises(corert.InputError, match="at most 100 tokens, not 101"):
+        model.run_sequences({"ids": np.ones(104, np.int64)}, [101, 3], "mask")

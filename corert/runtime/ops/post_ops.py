@@ -17,6 +17,7 @@ FIRST_EXTRA = 3
 """A layer's inputs are its data, weights and bias, and then the extras."""
 
 _ONEDNN_KERNELS = ("convolution", "deconvolution", "dense")
+_ONEDNN_HIDES_NAN = ("clip", "hard_sigmoid")
 _OWN_EPILOGUE_LACKS = ("abs", "elu", "mish", "softplus", "tanh")
 OWN_ACTIVATIONS = ACTIVATIONS.difference(_OWN_EPILOGUE_LACKS)
 
@@ -57,7 +58,9 @@ def emit_layer(b: Binder, layer: Layer, post: Sequence[PostOp], extras: Sequence
     fused: list[PostOp] = []
     operands: list[Tensor] = []
     output = None
-    lacking = () if layer.kernel in _ONEDNN_KERNELS else _OWN_EPILOGUE_LACKS
+    lacking: Sequence[str] = _OWN_EPILOGUE_LACKS
+    if layer.kernel in _ONEDNN_KERNELS:
+        lacking = () if b.finite else _ONEDNN_HIDES_NAN
     while remaining and remaining[0][0] not in lacking:
         name, alpha, beta = remaining[0]
         if name not in ACTIVATIONS:
