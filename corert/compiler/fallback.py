@@ -56,7 +56,7 @@ def translate_otherwise(
         elif body := _definition(t, schema, inputs):
             defaults = (each.default_value for each in schema.attributes.values())
             return t.inline_function(body, inputs, [each for each in defaults if each.name])
-        elif schema.has_context_dependent_function:
+        elif schema.has_context_dependent_function:  # type: ignore[attr-defined]
             reason = "the types of its inputs are not known before it runs"
     name = f"{node.domain}.{node.op_type}".lstrip(".")
     raise ModelError(

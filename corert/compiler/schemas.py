@@ -1,11 +1,13 @@
 """Holds a node against the standard's schema for its op."""
 
 from functools import lru_cache
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
 
 OLDEST_OPSET = 7
+_Option = OpSchema.FormalParameterOption
 
 
 @lru_cache(maxsize=1024)
@@ -30,10 +32,10 @@ def node_fault(node: onnx.NodeProto, schema: OpSchema) -> str | None:
     if len(node.input) > schema.max_input or not 0 < len(node.output) <= schema.max_output:
         return f"{node.op_type} cannot have {len(node.input)} inputs and {len(node.output)} outputs"
     for index, parameter in enumerate(schema.inputs):
-        if parameter.option.name == "Variadic":
+        if parameter.option == _Option.Variadic:
             absent = len(node.input) < schema.min_input or not all(node.input[index:])
         else:
-            absent = parameter.option.name == "Single" and not any(node.input[index : index + 1])
+            absent = parameter.option == _Option.Single and not any(node.input[index : index + 1])
         # Exporters leave out what Resize does not use, also in the opset that asks for all of it.
         if absent and not (node.op_type == "Resize" and index):
             return f"it lacks its input {parameter.name}"
@@ -41,7 +43,8 @@ def node_fault(node: onnx.NodeProto, schema: OpSchema) -> str | None:
     for name, kind in types.items():
         if name not in declared:
             return f"{node.op_type} has no attribute {name!r} in this opset"
-        if kind != int(declared[name].type):
-            return f"its attribute {name} is not of type {declared[name].type.name}"
+        expected: Any = declared[name].type
+        if kind != int(expected):
+            return f"its attribute {name} is not of type {expected.name}"
     missing = [name for name, each in declared.items() if each.required and name not in types]
     return f"it lacks its attribute {missing[0]}" if missing else None

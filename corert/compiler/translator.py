@@ -195,7 +195,7 @@ class Translator(Builder):
         if not key[0]:
             if fault := opset_fault(node.op_type, self.opset):
                 raise ModelError(fault)
-            if fault := self.schema and node_fault(node, self.schema):
+            if self.schema and (fault := node_fault(node, self.schema)):
                 raise self.malformed(fault)
         if key not in TRANSLATIONS or not (key[0] or self.schema):
             return translate_otherwise(self, inputs, None)

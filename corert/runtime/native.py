@@ -55,7 +55,7 @@ def call(kernel: str, arrays: Sequence[np.ndarray | None], **attributes: Any) ->
             locations.append((-1, 0))
             continue
         # A region starts at its lowest address, and an array that runs backwards does not.
-        backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
+        backwards = tuple(axis for axis, stride in enumerate(array.strides) if stride < 0)
         present.append(np.flip(array, backwards) if backwards else array)
         start = sum((1 - array.shape[axis]) * array.strides[axis] for axis in backwards)
         locations.append((len(present), start))

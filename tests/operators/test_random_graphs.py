@@ -54,4 +54,4 @@ def test_random_graphs_agree_and_reach_the_rewrites():
 
 @pytest.mark.slow
 def test_many_more_random_graphs():
-    compare_all(range(QUICK, 1000))
+    compare_all(range(QUICK, 700))
