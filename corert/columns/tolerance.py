@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from corert.columns.bound import BoundScorer
 
 CHECK_EVERY = 128
-"""On average. No two checked rows are twice as far apart."""
+"""On average, in rows."""
+_REST_SECONDS = 0.2
+"""A check has a fixed cost, so a small model gets this much work done between two."""
 _MOST_SUSPECTS = 2
 
 Draw = Callable[[int, float], pa.Table]
@@ -74,6 +76,12 @@ class _Tables:
         return mixed.model(), lambda rows: floats_of(mixed.compared(rows))
 
 
+def checker_for(bound: "BoundScorer", stored: dict[str, Any]) -> "Checker | None":
+    """None where the stored choice has every layer in float32."""
+    choice = Choice.from_json(stored)
+    return Checker(bound, choice) if choice.mix else None
+
+
 class Checker:
     """Scores some rows in float32 too. Threads may share it."""
 
@@ -83,6 +91,7 @@ class Checker:
         self._typical = choice.typical
         self._random = np.random.default_rng(0)
         self._next = 0
+        self._rest = int(_REST_SECONDS / choice.seconds_per_row) if choice.seconds_per_row else 0
         self._checks = Checks()
         self._lock = threading.Lock()
 
@@ -119,11 +128,12 @@ class Checker:
         suspects = rows_without_numbers(results)
         with self._lock:
             rows = self._random.permutation(np.flatnonzero(suspects))[:_MOST_SUSPECTS].tolist()
+            due = self._next < count
             while self._next < count:
                 gaps = self._random.integers(1, 2 * CHECK_EVERY, count // CHECK_EVERY + 1)
                 places = self._next + np.concatenate([[0], np.cumsum(gaps)])
                 inside = min(int(np.searchsorted(places, count)), len(gaps))
                 rows += places[:inside].tolist()
                 self._next = int(places[inside])
-            self._next -= count
+            self._next = max(self._next - count, self._rest if due else 0)
         return np.array(sorted(set(rows)), np.int64)

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.tolerance import Checker
 from corert.job.reuse import Hasher, ReuseIndex
 from corert.job.work import Span, Task
-from corert.precision.choice import Choice
 from corert.storage.hashes import validity
 from corert.storage.names import split_partition
 from corert.storage.sources import Rows
@@ -54,8 +52,11 @@ class ChunkScorer:
         self._index = index
         self._stopwatch = stopwatch
         self._hasher = Hasher(task)
-        choice = task.settings.precision and Choice.from_json(task.settings.precision)
-        self.checker = Checker(task.bound, choice) if choice and choice.mix else None
+        self.checker = None
+        if task.settings.precision:
+            from corert.columns.tolerance import checker_for
+
+            self.checker = checker_for(task.bound, task.settings.precision)
         self._stored = StoredRows(task.folder, task.bound.result_schema)
         self.in_model_since: float | None = None
         self.seconds_per_row: float | None = None

@@ -54,9 +54,8 @@ def move_to_safer_mix(
     return f"Moving to a safer mix, and scoring again what this one wrote: {failure}."
 
 
-def precision_report(prepared: "Prepared", checks: Checks) -> dict[str, Any] | None:
-    if prepared.settings.precision is None:
-        return None
+def precision_report(prepared: "Prepared", checks: Checks) -> dict[str, Any]:
+    assert prepared.settings.precision is not None
     choice, options = Choice.from_json(prepared.settings.precision), prepared.bound.options
     return {
         "tolerance": options.tolerance,

@@ -13,9 +13,9 @@ from corert.columns.scorer import Scorer
 from corert.errors import ModelError, RefusedError
 from corert.job.catalog import Catalog
 from corert.job.planner import Inputs, Plan, plan_work
-from corert.job.precision import with_precision
 from corert.job.sequences import Sequences
 from corert.job.spec import JobSpec
+from corert.precision.checks import Checks
 from corert.storage.filesystem import redact
 from corert.storage.folder import Folder
 from corert.storage.ledger import Ledger
@@ -39,6 +39,13 @@ class Prepared:
     sequences: Sequences | None
     notes: list[str]
 
+    def precision_report(self, checks: Checks) -> dict[str, Any] | None:
+        if self.settings.precision is None:
+            return None
+        from corert.job.precision import precision_report
+
+        return precision_report(self, checks)
+
 
 def check(spec: JobSpec) -> Prepared:
     """All of a run's checks and its plan, without taking the lease."""
@@ -56,6 +63,8 @@ def prepare(
     prepared = _Preparation(spec, catalog, ledger, say).prepare()
     if not spec.may_lower:
         return prepared
+    from corert.job.precision import with_precision
+
     say("Choosing the precision")
     return with_precision(spec, prepared, ledger)
 

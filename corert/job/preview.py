@@ -13,7 +13,6 @@ from corert.columns.bound import BoundScorer
 from corert.errors import CorertError
 from corert.job.catalog import Catalog
 from corert.job.cpus import allowed_cpus, library_threads
-from corert.job.precision import precision_report
 from corert.job.prepare import Prepared, check, prepare
 from corert.job.progress import Progress
 from corert.job.report import Report
@@ -65,7 +64,7 @@ def preview(spec: JobSpec) -> Report:
         workers=1,
         counts={name: n for name, n in counters.items() if not name.endswith("_seconds")},
         notes=list(prepared.notes),
-        precision=precision_report(prepared, Checks()),
+        precision=prepared.precision_report(Checks()),
         estimate={
             "rows": rows,
             "seconds": rows * sample.seconds_per_row / workers,

@@ -13,7 +13,6 @@ from corert.job.cpus import allowed_cpus, library_threads
 from corert.job.flight import FLIGHT, FlightRecorder
 from corert.job.placement import Placement
 from corert.job.pool import Events, Failed
-from corert.job.precision import move_to_safer_mix, precision_report
 from corert.job.prepare import Prepared, prepare
 from corert.job.progress import Progress, Snapshot
 from corert.job.report import Report
@@ -124,6 +123,8 @@ class Runner:
     def _start_over(
         self, output: Output, prepared: Prepared, failure: OutsideToleranceError
     ) -> None:
+        from corert.job.precision import move_to_safer_mix
+
         self._progress.note(move_to_safer_mix(self._spec, prepared, output, failure))
         # Only the time that was spent still counts: none of the results will stay.
         self._totals = Totals(stages=self._totals.stages)
@@ -182,7 +183,7 @@ class Runner:
         report.input, report.model = str(prepared.source), prepared.settings.pinned_model
         report.summary, report.notes = prepared.bound.summary, list(dict.fromkeys(prepared.notes))
         report.scored, report.reused, report.workers = totals.scored, totals.reused, totals.workers
-        report.precision = precision_report(prepared, totals.checks)
+        report.precision = prepared.precision_report(totals.checks)
         report.stages, report.counts = dict(totals.stages), dict(totals.counts)
         long_tail = report.stages.pop("long_tail", 0.0)
         if long_tail > _LONG_TAIL_SHARE * sum(report.stages.values()):

@@ -22,6 +22,8 @@ class Choice:
     speed_up: float | None = 1.0
     """Of the model's own steps, on the sample. None where it was not timed."""
     sample_rows: int = 0
+    seconds_per_row: float = 0.0
+    """In float32, on the sample."""
     typical: dict[str, float] = field(default_factory=dict)
     """Each result's typical norm in the sample."""
     fallback: "Choice | None" = None

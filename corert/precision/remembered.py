@@ -12,14 +12,23 @@ from corert.precision.choice import Choice
 _KIND = "mixes"
 
 
+class _NoSearchError(Exception):
+    """Carries a choice that took less time to make than it would to store."""
+
+
 def remembered(key: object, find: Callable[[], Choice]) -> Choice:
     """`key` stands for the program, the settings and the rows. `find` runs only for a new one."""
 
     def build(folder: Path) -> None:
-        (folder / "choice.json").write_text(json.dumps(find().to_json()))
+        if not (choice := find()).sample_rows:
+            raise _NoSearchError(choice)
+        (folder / "choice.json").write_text(json.dumps(choice.to_json()))
 
     def read() -> Choice:
-        folder = cache.entry(_KIND, _full(key), build)
+        try:
+            folder = cache.entry(_KIND, _full(key), build)
+        except _NoSearchError as unstored:
+            return unstored.args[0]
         return Choice.from_json(json.loads((folder / "choice.json").read_text()))
 
     with suppress(FileNotFoundError, json.JSONDecodeError):

@@ -18,7 +18,10 @@ _MOST_SECONDS = 120.0
 _LEAST_ROWS, _MOST_ROWS = 9, 4096
 _FEWEST_ROWS_IN_TURN = 400
 """For each worker, or half that if two trials can run at once: what repays the least sample."""
-_LEAST_GAIN = 0.03
+_LEAST_GAIN = 0.05
+"""Less than this may be noise, and would go on the checks."""
+_LEAST_PLACES = 4
+_PROBE_ROWS = 1024
 _INT8_FROM_TOLERANCE = 0.005
 _INT8_FROM_ROOM = 20
 """int8 errs some 60 times as much as int16. With less room than this, few layers can take it."""
@@ -52,10 +55,12 @@ def search(subject: Subject, tolerance: float, scale: Scale) -> Choice:
         return float32(TOO_SHORT)
     rows_in_turn = scale.rows / (scale.workers or 1)
     least_cost = SHORTEST_JOB_SECONDS / rows_in_turn if scale.workers else 0.0
-    cost = seconds_per_row(subject, subject.draw(1024, 0.0), least_cost)
-    if cost < least_cost:
-        return float32(TOO_SHORT)
+    first_rows = subject.draw(_PROBE_ROWS, 0.0)
+    reading = _LEAST_PLACES * (time.monotonic() - began)
+    cost = seconds_per_row(subject, first_rows, least_cost)
     job_seconds = cost * rows_in_turn if scale.workers else scale.seconds / _SHARE_OF_JOB
+    if cost < least_cost or reading > _SHARE_OF_JOB * job_seconds:
+        return float32(TOO_SHORT)
     seconds = min(_SHARE_OF_JOB * job_seconds, _MOST_SECONDS)
     count = int(np.clip(seconds / 5 / max(cost, 1e-9), _LEAST_ROWS, _MOST_ROWS))
     if not len(sample := subject.draw(count, seconds / 10)):
@@ -75,7 +80,8 @@ def force(subject: Subject, rung: str) -> Choice:
     (exact,) = run_trials(subject, [seen], sample, 1, timed=False)
     mix = smoothing.int8_mix(layers, seen) if seen else choice.mix
     typical = error.typical_norms(exact.results)
-    return replace(choice, mix=mix, typical=typical, sample_rows=len(sample))
+    cost = seconds_per_row(subject, subject.draw(_PROBE_ROWS, 0.0), 0.0)
+    return replace(choice, mix=mix, typical=typical, sample_rows=len(sample), seconds_per_row=cost)
 
 
 @dataclass
@@ -206,6 +212,7 @@ class _Search:
             speed_up=1 / max(1 - sum(savings[layer] for layer in mix), 0.01),
             sample_rows=len(self._exact.results.skipped),
             typical=self._typical,
+            seconds_per_row=self._exact.seconds_per_row,
         )
 
     @staticmethod

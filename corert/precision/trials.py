@@ -43,6 +43,10 @@ class Trial:
     seconds: list[Counter[str]]
     """For each stretch of the sample, by layer name. Other steps go by such names too."""
 
+    @property
+    def seconds_per_row(self) -> float:
+        return sum(each.total() for each in self.seconds) / max(len(self.results.skipped), 1)
+
     def shares(self, layers: Iterable[str]) -> dict[str, float]:
         """Of the model's time."""
         return {
