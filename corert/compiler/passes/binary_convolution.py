@@ -33,7 +33,9 @@ def use_binary_convolution(r: Rewriter, node: Node) -> Value | None:
         or node.attributes["post"]
     ):
         return None
-    if not (bits := _two_valued(r, node.inputs[0], weights.shape[1], weights.ndim)):
+    if weights.ndim < 3 or not (
+        bits := _two_valued(r, node.inputs[0], weights.shape[1], weights.ndim)
+    ):
         return None
     rows = weights.reshape(len(weights), -1)
     low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
