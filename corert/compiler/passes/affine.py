@@ -36,9 +36,7 @@ def fold_affine(r: Rewriter, node: Node) -> Value | None:
         assert weights is not None
         if layer.op == "conv":
             rank = weights.ndim
-        vector = channel_vector(
-            constant, rank, 1 if layer.op == "conv" else rank - 1, len(weights)
-        )
+        vector = channel_vector(constant, rank, 1 if layer.op == "conv" else rank - 1, len(weights))
         if vector is None or (bias is not None and bias.shape != vector.shape):
             r.decline(
                 node,
