@@ -21,7 +21,7 @@ from corert.columns.functions import find_function
 from corert.columns.hooks import Hook
 from corert.columns.kept import check_names, kept_columns
 from corert.columns.options import ScoringOptions
-from corert.columns.plan import make_plan, with_row_axes
+from corert.columns.plan import make_plan, with_rows_first
 from corert.columns.runner import Runner
 from corert.models import ModelFiles, locate
 from corert.precision.error import PROBABILITIES
@@ -51,7 +51,7 @@ class BoundScorer:
         self._runner = Runner(options, locate(options.model))
         model = self._runner.describe()
         seen = self._before.schema if self._before else schema
-        self._plan = plan = make_plan(options, self._runner.files, model, seen)
+        self._plan = plan = make_plan(options, self._runner.files, with_rows_first(model), seen)
         self.sequence_key = plan.sequences.key if plan.sequences else None
         """Where there is one, a table must hold whole keys."""
         self.model_columns: list[str] = schema.names if self._before else plan.columns
@@ -63,8 +63,9 @@ class BoundScorer:
         outputs = zip(program.outputs, program.rows.graph.outputs, strict=True)
         unbatched = {spec.name for spec, value in outputs if value in program.rows.unbatched}
         if unbatched and plan.task == "raw":
-            model = with_row_axes(model, unbatched)
-            self._plan = plan = make_plan(options, self.files, model, seen)
+            self._plan = plan = make_plan(
+                options, self.files, with_rows_first(model, unbatched), seen
+            )
 
         made = pa.schema(plan.head.fields)
         if options.postprocess:

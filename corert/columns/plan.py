@@ -101,13 +101,19 @@ def make_plan(
     return Plan(kind, task, reader, head, sequences)
 
 
-def with_row_axes(model: Signature, names: Collection[str]) -> Signature:
-    """The named outputs have no batch axis in the model: the whole of each is one row's."""
-    outputs = [
-        replace(spec, shape=("rows", *spec.shape)) if spec.shape and spec.name in names else spec
-        for spec in model.outputs
-    ]
-    return replace(model, outputs=tuple(outputs))
+def with_rows_first(model: Signature, unbatched: Collection[str] = ()) -> Signature:
+    """The shapes as `run_rows` takes and gives them. All of an `unbatched` output is one row's."""
+
+    def output(spec: TensorSpec) -> TensorSpec:
+        if spec.shape and spec.name in unbatched:
+            return replace(spec, shape=("rows", *spec.shape))
+        named = isinstance(batch := model.batch_size, str) and batch != "?"
+        return spec.rows_first(
+            spec.shape.index(batch) if named and spec.shape and batch in spec.shape else 0
+        )
+
+    inputs = tuple(spec.rows_first(model.row_axes.get(spec.name, 0)) for spec in model.inputs)
+    return replace(model, inputs=inputs, outputs=tuple(map(output, model.outputs)))
 
 
 def _key_column(name: str, schema: pa.Schema) -> str:

@@ -56,11 +56,11 @@ def row_graph(
             )
         ]
         graph = r.graph(inputs, moved)
-    batch = (1, *(spec.shape[0] for spec in specs[:1] if spec.shape))
+    batch = (1, *(spec.shape[axes[0]] for spec in specs[:1] if spec.shape))
     unbatched = frozenset(
         name
         for name, spec in zip(graph.outputs, results, strict=False)
-        if spec.shape and spec.shape[0] not in batch
+        if obstacle and spec.shape and spec.shape[0] not in batch
     )
     return RowGraph(graph, obstacle, fixed_batch(specs), unbatched)
 

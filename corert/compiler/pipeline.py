@@ -28,7 +28,7 @@ def compile_program(
 ) -> Program:
     """`outputs` chooses among the model's. `pooling` reduces some of them over their tokens."""
     signature, facts = translate(source, outputs, pooling or {})
-    inputs, axes = signature.inputs, batch_axes(signature.inputs)
+    inputs, axes = signature.inputs, signature.row_axes
     declined: list[str] = []
     graph = facts.graph
     for rule in PASSES if optimise else ():
@@ -60,7 +60,6 @@ def compile_program(
         **{**vars(signature), "inputs": inputs, "outputs": results},
         graph=facts.graph,
         rows=rows,
-        row_axes=axes,
         packed=packed,
         example_shapes=None if facts.probes is None else tuple(facts.probes.one),
         declined=tuple(dict.fromkeys(declined)),
@@ -93,15 +92,16 @@ def translate(
             values[spec.name] = _pool(t, values[spec.name], pooling[spec.name])
             outputs[index] = replace(spec, shape=spec.shape and spec.shape[:1] + spec.shape[2:])
     graph: Graph = t.graph(names, [values[spec.name] for spec in outputs])
+    axes = batch_axes(inputs)
     try:
-        facts = find_facts(graph, inputs, batch_axes(inputs))
+        facts = find_facts(graph, inputs, axes)
     except NodeError as error:
         raise _cannot_run(error) from error
     inferred = tuple(
         _inferred(*pair, facts, inputs) for pair in zip(outputs, graph.outputs, strict=True)
     )
     metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
-    return Signature(inputs, inferred, metadata, source.digest(), source.files()), facts
+    return Signature(inputs, inferred, metadata, source.digest(), source.files(), axes), facts
 
 
 def _pool(t: Translator, x: Value, mode: str) -> Value:
@@ -124,8 +124,9 @@ def _inferred(
         size if size is not None else given if isinstance(given, str) else "?"
         for size, given in zip(shape, declared, strict=True)
     ]
-    if facts.several and [x.shape[:1] for x in facts.tensors(name)[:2]] == [(1,), (SEVERAL_ROWS,)]:
-        sizes[0] = (inputs[0].shape or "?")[0]
+    for axis in range(len(sizes) if facts.several else 0):
+        if [x.shape[axis] for x in facts.tensors(name)[:2]] == [1, SEVERAL_ROWS]:
+            sizes[axis] = (inputs[0].shape or "?")[batch_axes(inputs)[inputs[0].name]]
     return replace(spec, shape=tuple(sizes))
 
 

@@ -159,8 +159,9 @@ class Facts:
 
 
 def batch_axes(specs: Sequence[TensorSpec]) -> dict[str, int]:
-    """Axis 0, except where another axis bears the name of the first input's first."""
-    first = specs[0].shape[0] if specs and specs[0].shape else None
+    """Axis 0, except where another axis bears the name of the first input's batch axis."""
+    leading = (specs[0].shape if specs else None) or (None,)
+    first = next((size for size in leading if "batch" in str(size).lower()), leading[0])
     axes = {}
     for spec in specs:
         if spec.shape:

@@ -114,7 +114,7 @@ class Model:
         check_names(self.inputs, feeds)
         axes = self.program.row_axes
         inputs = [
-            prepare(_rows_first(spec, axes.get(spec.name, 0)), feeds[spec.name], 0, columns=True)
+            prepare(spec.rows_first(axes.get(spec.name, 0)), feeds[spec.name], 0, columns=True)
             for spec in self.inputs
         ]
         with self._running():
@@ -206,14 +206,6 @@ class Model:
 
 def _is_free(spec: TensorSpec, axis: int) -> bool:
     return spec.shape is not None and isinstance(spec.shape[axis], str)
-
-
-def _rows_first(spec: TensorSpec, axis: int) -> TensorSpec:
-    if not axis or spec.shape is None:
-        return spec
-    return TensorSpec(
-        spec.name, spec.dtype, (spec.shape[axis], *spec.shape[:axis], *spec.shape[axis + 1 :])
-    )
 
 
 def _checked_state(program: Program, state: Mapping[str, str]) -> dict[str, str]:

@@ -23,6 +23,12 @@ class TensorSpec:
         shape = "..." if self.shape is None else ", ".join(map(str, self.shape))
         return f"{self.name}: {self.dtype}[{shape}]"
 
+    def rows_first(self, axis: int) -> "TensorSpec":
+        if not axis or self.shape is None:
+            return self
+        shape = (self.shape[axis], *self.shape[:axis], *self.shape[axis + 1 :])
+        return TensorSpec(self.name, self.dtype, shape)
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -109,6 +115,14 @@ class Signature:
     digest: str
     """Of the model's bytes, external data included."""
     files: tuple[Path, ...]
+    row_axes: dict[str, int]
+    """The batch axis of each input that has one."""
+
+    @property
+    def batch_size(self) -> int | str | None:
+        """As the first input states it."""
+        first = self.inputs[0] if self.inputs else None
+        return first.shape[self.row_axes[first.name]] if first and first.shape else None
 
 
 @dataclass(frozen=True)
@@ -117,8 +131,6 @@ class Program(Signature):
 
     graph: Graph
     rows: RowGraph
-    row_axes: dict[str, int]
-    """The batch axis of each input of `graph` that has one."""
     packed: PackedGraph | None
     example_shapes: tuple[Shape, ...] | None
     """Input shapes that the graph accepts, if the compiler found any."""

@@ -1,6 +1,7 @@
 """Each row gets what it would get alone, and rows share a call only where that is safe."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import corert
@@ -80,3 +81,14 @@ def test_an_output_with_no_batch_axis_belongs_to_the_row_whole(tmp_path):
         {"x": np.float32([[0, 5, 0], [1, 0, 1]])}
     )["y"]
     assert [found[0].tolist(), found[1].tolist()] == [[[0, 1]], [[0, 0], [0, 2]]]
+
+
+def test_a_time_major_model_has_its_rows_on_the_axis_named_batch(tmp_path):
+    text = """(float[steps,batch,3] x) => (float[1,batch,4] h) {
+        all, h = RNN<hidden_size=4>(x, w, r) }"""
+    path, x = save(tmp_path, text, w=noise(1, 4, 3), r=noise(1, 4, 4)), noise(9, 2, 3)
+    expected = judge(path)({"x": x})["h"]
+    assert_close(corert.compile(path, max_batch=2).run({"x": x})["h"], expected)
+    scored = corert.Scorer(path, column="x")(pa.table({"x": x.swapaxes(0, 1).tolist()}))
+    assert scored.schema.field("h").metadata == {b"shape": b"[1, 4]"}
+    assert_close(np.float32(scored["h"].to_pylist()), expected[0])
