@@ -12,7 +12,6 @@ import itertools
 import json
 import threading
 import time
-import uuid
 from collections import defaultdict
 from queue import SimpleQueue
 from types import SimpleNamespace
@@ -136,7 +135,7 @@ class SimulatedPool:
             del self._opened[worker]
             whole = extents[0].between(extents[0].start, extents[-1].stop)
             name = part_name(whole.name, whole.identity, whole.start)
-            part = Part(uuid.uuid4().hex, name, "settings", (whole,), 0, 0, False)
+            part = Part(f"{next(self._order):032x}", name, "settings", (whole,), 0, 0, False)
             self.store.objects[part.staged_name] = (b"", 0)
             outcome.sealed.append(Sealed(part, part.rows, 0, Tally()))
 

@@ -17,7 +17,7 @@ from corert.precision.checks import Checks
 from corert.storage.records import Part
 
 _TICK_SECONDS = 0.25
-_STOP_SECONDS = 4.0
+_STOP_SECONDS = 3.0
 _STRAGGLER_SECONDS = 10.0
 _PATIENCE = 10
 """Storage, and a cluster with no room, get this many times the time-out."""
@@ -217,6 +217,6 @@ class Coordinator:
     def _stop(self, error: BaseException) -> None:
         """Workers finish their steps and seal their parts. A second interrupt ends that wait."""
         if self._error is None:
-            self._error, self._stop_by = error, self._now + _STOP_SECONDS
+            self._error, self._stop_by = error, self._now + _STOP_SECONDS + self.seats.longest_step
         elif isinstance(error, KeyboardInterrupt):
             self._stop_by = self._now

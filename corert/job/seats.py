@@ -11,7 +11,6 @@ from corert.job.work import Outcome, Span, Step
 
 _FIRST_GUESS = 0.002
 """Seconds for a row, until some have been timed."""
-_MOST_STEP_SPANS = 512
 _MOST_SEQUENCE_ROWS = 1 << 16
 
 
@@ -47,6 +46,10 @@ class Seats:
         return max(0.05, 25 * self._overhead, len(self.seats) / 2000)
 
     @property
+    def longest_step(self) -> float:
+        return max(1.0, len(self.seats) / 200)
+
+    @property
     def useful_workers(self) -> float:
         """How many could share what is left. Any number, until rows have been timed."""
         return 1 + self.left * self._cost / self.shortest_step if self._cost else math.inf
@@ -59,11 +62,10 @@ class Seats:
             return None
         # Rows in a step cannot be taken away, so steps shrink towards the end.
         share = self.left * self.cost(seat) / len(self.seats) / 4
-        seconds = min(max(share, self.shortest_step), max(1.0, 4 * self.shortest_step))
+        seconds = max(self.shortest_step, min(share, self.longest_step))
         size = 0 if stopping else max(1, int(seconds / self.cost(seat)))
         if self._sequences:
             size = min(size, _MOST_SEQUENCE_ROWS)
-        size = min(size, sum(span.size for span in seat.unit.ahead(_MOST_STEP_SPANS)))
         spans = seat.unit.take(seat.unit.step_size(size))
         if self._sequences and spans:
             spans += seat.unit.take(self._sequences.rows_to_next_key(seat.unit.spans))
@@ -104,7 +106,8 @@ class Seats:
 
     def _steal(self, now: float) -> Unit:
         """The back of the longest unit, cut so that both workers end together."""
-        victim = max(self.seats.values(), key=lambda seat: seat.unit.size * self.cost(seat))
+        usual = self._cost or _FIRST_GUESS
+        victim = max(self.seats.values(), key=lambda seat: seat.unit.size * (seat.cost or usual))
         if not victim.unit.size:
             return Unit()
         cost = self.cost(victim)

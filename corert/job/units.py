@@ -13,6 +13,7 @@ from corert.job.work import Span
 
 _NARROWING = 16
 _STRIKES = 2
+_MOST_STEP_SPANS = 512
 
 
 class Unit:
@@ -40,7 +41,7 @@ class Unit:
             return 0
         front, fitting = self.spans[0], 0
         size = min(size, front.step_limit or size)
-        for span in self.spans:
+        for span in islice(self.spans, _MOST_STEP_SPANS):
             if fitting >= size or span.step_limit != front.step_limit:
                 break
             fitting += span.size

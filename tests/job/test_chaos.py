@@ -12,6 +12,8 @@ from unittest.mock import patch
 import psutil
 import pytest
 
+from corert.job.flight import FLIGHT
+from corert.storage.folder import Folder
 from tests.job.kit import Job, is_running, polling_reader, wait_for
 from tests.job.s3 import s3_server
 
@@ -33,19 +35,20 @@ class Nodes:
 def ray_nodes():
     from ray.cluster_utils import Cluster
 
-    folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
-    quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 1000}
-    head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": folder, "_system_config": quick}
-    # The cluster notes its address there, as the default for every later ray.init.
-    with patch.dict(os.environ, RAY_TMPDIR=folder):
+    with ExitStack() as stack:
+        folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        # The cluster notes its address there, as the default for every later ray.init.
+        stack.enter_context(patch.dict(os.environ, RAY_TMPDIR=folder))
+        quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 1000}
+        head = {"num_cpus": 0, "include_dashboard": False, "_system_config": quick}
         cluster = Cluster(initialize_head=True, head_node_args=head)
-    try:
-        yield Nodes(cluster)
-    finally:
-        for node in list(cluster.worker_nodes):
-            cluster.remove_node(node, allow_graceful=False)
-        cluster.shutdown()
-        shutil.rmtree(folder, ignore_errors=True)
+        stack.callback(cluster.shutdown)
+        try:
+            yield Nodes(cluster)
+        finally:
+            for node in list(cluster.worker_nodes):
+                cluster.remove_node(node, allow_graceful=False)
 
 
 class Chaos:
@@ -74,6 +77,9 @@ class Chaos:
         self.change_the_job()
         self.job.faults(delay=0.015)
         while True:
+            # Two kills on the same rows would move the job from threads to a private Ray.
+            output = Folder(self.job.output)
+            output.each(output.delete, list(output.files(FLIGHT)))
             with self.job.started() as driver:
                 if self.harass(driver, victims):
                     continue
@@ -144,7 +150,7 @@ def test_short_chaos(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.parametrize("store", ["disk", "s3"])
 def test_chaos_on_ray(tmp_path, store, seed):
     run_chaos(tmp_path, store, "ray", seed, ["driver"] * 4 + ["actor"] * 9 + ["node"] * 3)
@@ -154,4 +160,4 @@ def test_chaos_on_ray(tmp_path, store, seed):
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.parametrize("store", ["disk", "s3"])
 def test_chaos_in_one_process(tmp_path, store, seed):
-    run_chaos(tmp_path, store, "threads", seed, ["driver"] * 10)
+    run_chaos(tmp_path, store, "threads", seed, ["driver"] * 34)

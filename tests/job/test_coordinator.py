@@ -45,7 +45,7 @@ class ScriptedPool:
             self.events.put(Lost(worker, "died", blame_rows=fate == "crash"))
         if fate in (None, "late"):
             self.open[worker] += rows
-            outcome = Outcome(len(rows), len(self.open[worker]), cost=1e-3)
+            outcome = Outcome(len(rows), len(self.open[worker]), cost=1e-3 * bool(rows))
             if step.last or fate or outcome.unsealed > 3000:
                 outcome.sealed = [Sealed(self.open[worker], outcome.unsealed, 0, Tally())]
                 outcome.unsealed, self.open[worker] = 0, []
@@ -99,3 +99,28 @@ def test_a_tail_starts_at_a_row_group_where_one_is_near():
 
 def test_the_simulation_commits_every_row():
     assert simulate(workers=20, files=100, speed=20)["parts"] >= 100
+
+
+def test_idle_workers_leave_but_for_one_spare():
+    class OneSlowStep(ScriptedPool):
+        held = None
+        left = 0
+
+        def submit(self, worker, step):
+            if self.held is None:
+                self.held = (worker, step)
+            else:
+                super().submit(worker, step)
+
+        def remove(self, worker):
+            self.left += 1
+
+        def tend(self, joined, wanted):
+            if self.left and self.held:
+                assert len(joined) == wanted == 2
+                held, self.held = self.held, ()
+                super().submit(*held)
+
+    pool = OneSlowStep(lambda rows: None)
+    assert coordinate(pool, 5000) == [(row, None) for row in range(5000)]
+    assert pool.left >= 1
