@@ -86,8 +86,8 @@ def _map(path: Path, size: int) -> np.ndarray:
 
 
 def _mapping_under(array: object) -> np.ndarray | None:
-    while isinstance(array, np.ndarray):
-        if id(array) in _keys:
+    while array is not None:
+        if id(array) in _keys and isinstance(array, np.ndarray):
             return array
-        array = array.base
+        array = getattr(array, "base", None)  # as_strided puts a non-array in the chain.
     return None

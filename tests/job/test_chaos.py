@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from unittest.mock import patch
 
 import psutil
@@ -40,6 +41,7 @@ def ray_nodes():
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         # The cluster notes its address there, as the default for every later ray.init.
         stack.enter_context(patch.dict(os.environ, RAY_TMPDIR=folder))
+        Path(folder, "ray").mkdir()
         quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 1000}
         head = {"num_cpus": 0, "include_dashboard": False, "_system_config": quick}
         cluster = Cluster(initialize_head=True, head_node_args=head)

@@ -63,3 +63,15 @@ def test_models_and_batch_sizes_share_one_read_only_copy_of_each_weight(
             assert_close(model.run(feeds)["y"], expected(feeds)["y"])
     mapped = [line.split() for line in mappings() if str(tmp_path) in line]
     assert [line[1] for line in mapped] == ["r--s"] * 2 * len(WEIGHTS)  # as given, and packed
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_only_the_packed_form_of_a_weight_is_resident(tmp_path, monkeypatch, transposed):
+    monkeypatch.setenv("CORERT_CACHE", str(tmp_path / "cache"))
+    weights = noise(1024, 1024, seed=transposed)
+    text = f"(float[n,1024] x) => (float[n,1024] y) {{ y = Gemm<transB={transposed}>(x, w) }}"
+    model = corert.compile(save(tmp_path, text, w=weights))
+    for rows in 1, 2:
+        model.run({"x": noise(rows, 1024)})
+    maps = psutil.Process().memory_maps()
+    assert 1 <= sum(m.rss for m in maps if str(tmp_path) in m.path) / weights.nbytes < 1.1
