@@ -49,6 +49,9 @@ def score(input, output, model, *options):
     """The whole process's seconds and peak resident memory."""
     command = [sys.executable, "-m", "corert", "score", input, output, "--model", model]
     command += ["--column", "f*", "--keep", "id", "--json", "--quiet", *options]
+    # A child's peak starts from its parent's, so that is reset to what the parent holds now.
+    pa.default_memory_pool().release_unused()
+    Path("/proc/self/clear_refs").write_text("5")
     began = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         report = json.load(process.stdout)
