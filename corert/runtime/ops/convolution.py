@@ -14,10 +14,10 @@ from corert.runtime.ops.window import Placement, Window
 from corert.runtime.tensor import Tensor, channels_last
 
 # Winograd's weights are four times as large, and its transforms cost more than they save on few
-# channels. Its tiles of 4x4 outputs must mostly be filled.
+# channels. A small image has too few tiles to pay for fetching them.
 _WINOGRAD_LEAST_CHANNELS = 16
 _WINOGRAD_FAST_FROM_CHANNELS = 32
-_WINOGRAD_FAST_FROM_SIZE = 7
+_WINOGRAD_FAST_FROM_SIZE = 8
 
 
 @operator("conv", layer_mixes(lambda x: range(1, x.rank)))
