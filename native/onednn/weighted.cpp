@@ -1,6 +1,8 @@
 // Layers with weights and a chain of post-ops.
 // Operands: input, weights, bias or none, output, and then one for each binary post-op.
 #include <limits>
+#include <mutex>
+#include <set>
 
 #include "primitive.h"
 
@@ -121,6 +123,48 @@ Step in_one_layout(const Operands& operands, const Attributes& attributes) {
   return single;
 }
 
+// oneDNN 3.2 leaks some 30 KB for each convolution that it makes with an activation as a post-op.
+// That matters only to a process that keeps meeting new shapes.
+bool has_leaked_enough(const Operands& operands) {
+  constexpr size_t kMostShapes = 600;
+  static std::mutex lock;
+  static std::set<std::pair<Dims, Dims>> shapes;
+  if (dnnl::version()->major > 3 || dnnl::version()->minor > 2) return false;
+  const std::lock_guard guard(lock);
+  if (shapes.size() < kMostShapes) shapes.emplace(operands.at(0).shape, operands.at(1).shape);
+  return shapes.size() == kMostShapes;
+}
+
+// From then on, the activations that end a chain run after the layer, in place.
+template <Factory kMake>
+Step without_leaking(const Operands& operands, const Attributes& attributes) {
+  const auto names = attributes.texts("post");
+  size_t fused = names.size();
+  const std::set<std::string> joins = {"sum", "prelu", "add", "mul", "max", "min"};
+  while (fused > 0 && !joins.contains(names[fused - 1])) --fused;
+  if (fused == names.size() || !has_leaked_enough(operands)) return kMake(operands, attributes);
+  Attributes shorter = attributes;
+  shorter.values["post"] = std::vector(names.begin(), names.begin() + fused);
+  Step step = kMake(operands, shorter);
+  std::vector<Argument> unused;
+  const dnnl::post_ops chain = post_ops(operands, attributes, unused);
+  const memory::desc flat({operands[3].size()}, memory::data_type::f32, memory::format_tag::a);
+  for (int index = fused; index < chain.len(); ++index) {
+    algorithm kind;
+    float alpha, beta;
+    chain.get_params_eltwise(index, kind, alpha, beta);
+    const Step activation =
+        primitive_step(dnnl::eltwise_forward::primitive_desc(engine(), kInference, kind, flat, flat,
+                                                             alpha, beta, default_attributes()),
+                       {{DNNL_ARG_SRC, 3, flat}, {DNNL_ARG_DST, 3, flat}});
+    step.run = [first = step.run, then = activation.run](const Call& call) {
+      first(call);
+      then(call);
+    };
+  }
+  return step;
+}
+
 template <class Primitive, algorithm kAlgorithm>
 Step windowed(const Operands& operands, const Attributes& attributes) {
   const Dims strides = attributes.integers("strides"), gaps = dilation_gaps(attributes),
@@ -148,10 +192,12 @@ Step dense(const Operands& operands, const Attributes& attributes) {
 
 const Registration kConvolution(
     "convolution",
-    in_one_layout<windowed<dnnl::convolution_forward, algorithm::convolution_direct>>);
+    without_leaking<
+        in_one_layout<windowed<dnnl::convolution_forward, algorithm::convolution_direct>>>);
 const Registration kDeconvolution(
     "deconvolution",
-    in_one_layout<windowed<dnnl::deconvolution_forward, algorithm::deconvolution_direct>>);
+    without_leaking<
+        in_one_layout<windowed<dnnl::deconvolution_forward, algorithm::deconvolution_direct>>>);
 const Registration kDense("dense", dense);
 
 }  // namespace

@@ -59,6 +59,17 @@ def _node(command):
 
 @contextmanager
 def ray_head(cpus):
+    """Another process can take a port between its being found free and used, so it tries twice."""
+    with ExitStack() as stack:
+        try:
+            head = stack.enter_context(_head(cpus))
+        except AssertionError:
+            head = stack.enter_context(_head(cpus))
+        yield head
+
+
+@contextmanager
+def _head(cpus):
     # The token lies under the tests' own $HOME.
     assert Path("~/ray_bootstrap_config.yaml").expanduser().exists()
     subprocess.run([*RAY, "get-auth-token", "--generate"], check=True, capture_output=True)

@@ -1,5 +1,6 @@
 """Memory levels off, and each weight is held once."""
 
+import ctypes
 import gc
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def assert_levels_off(work, rounds):
         work(index)
         if index + 1 in (rounds // 2, rounds):
             gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # What earlier tests freed would hide a leak.
             marks.append((psutil.Process().memory_info().rss, len(mappings())))
     assert marks[1][0] - marks[0][0] < 16 << 20
     assert marks[1][1] - marks[0][1] < 200
@@ -40,13 +42,17 @@ def test_compile_run_and_drop(tmp_path, cycles):
 
 @pytest.mark.parametrize("shapes", [2400, pytest.param(5000, marks=pytest.mark.slow)])
 def test_random_shapes(tmp_path, shapes):
-    model, random = corert.compile(save(tmp_path, TEXT, **WEIGHTS)), np.random.default_rng(0)
+    path = save(tmp_path, TEXT, **WEIGHTS)
+    model = corert.compile(path, implementations={"Conv": "direct"})
+    random = np.random.default_rng(0)
 
     def work(_):
         rows, height, width = random.integers(1, [9, 24, 24])
         model.run({"x": np.ones((rows, 32, height, width), np.float32)})
 
     assert_levels_off(work, shapes)
+    feeds = {"x": noise(3, 32, 25, 25)}
+    assert_close(model.run(feeds)["y"], judge(path)(feeds)["y"])
 
 
 @pytest.mark.parametrize("threads", [1, 2])
