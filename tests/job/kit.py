@@ -220,10 +220,11 @@ def polling_reader(job, pause=0.05):
                     scale = table["y"].to_numpy() / (features_of(ids) @ [1, 1000, 0.25] + 1e-9)
                     assert len(np.unique(scale[scale > 0].round())) <= 1, "two models are mixed"
                     looks.append(len(ids))
-            except FileNotFoundError:
-                continue  # A replacement came between the listing and the reading.
             except Exception as error:
-                faults.append(error)
+                # A replacement may come between the listing and the reading, or on S3 after the
+                # opening, which Arrow reports as a plain OSError.
+                if not isinstance(error, FileNotFoundError) and "NO_SUCH_KEY" not in str(error):
+                    faults.append(error)
 
     thread = threading.Thread(target=poll, daemon=True)
     thread.start()
