@@ -2,6 +2,7 @@
 
 import pytest
 
+from corert.runtime.native import INSTRUCTION_SET
 from tests.graphs import checked_steps, noise, save
 
 ENDINGS = [
@@ -71,4 +72,5 @@ def test_convolution_post_ops(tmp_path, ending, implementation):
     path = save(tmp_path, text, 20, w=noise(21, 16, 3, 3) / 5, channel=noise(21, 1, 1), **BOUNDS)
     feeds = {"x": noise(2, 16, 7, 9), "other": noise(2, 21, 5, 7)}
     steps = checked_steps(path, feeds, implementations={"Conv": implementation})
-    assert not [step for step in steps if step.implementation.startswith("ref")]
+    if INSTRUCTION_SET != "baseline":  # Below AVX2, oneDNN has no fast kernel for some chains.
+        assert not [step for step in steps if step.implementation.startswith("ref")]
