@@ -158,7 +158,9 @@ def _refuse_partial_header(handle: Handle, pair: list[Record], above: int) -> No
 def _refuse_sentence(handle: Handle, names: list[str]) -> None:
     """Where every column is text, nothing but its look tells a header from a row."""
     for name in names:
-        if len(name.split()) > 5 or (" " in name and name.endswith((".", "!"))):
+        # A lone column is scored without being named, so nothing else would show the mistake.
+        most_words = 1 if len(names) == 1 else 5
+        if len(name.split()) > most_words or (" " in name and name.endswith((".", "!"))):
             raise RefusedError(
                 f"The first line of {handle.file.name} looks more like a row than a header: "
                 f"{name[:60]!r}. Give --header no if it is a row, or --header yes."

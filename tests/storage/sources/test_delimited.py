@@ -115,6 +115,7 @@ def test_headers(path):
     [
         ("text\nwell, maybe\nyes, sure\n", "--delimiter none"),
         ("It broke after a week.\nI love it.\n", "--header no"),
+        ("cheap flights\nweather in oslo\n", "--header no"),
         ("Details,,Values,\nid,text,a,b\n1,x,2,3\n", "--skip-rows 1"),
         ("name,text\nann,a,b\nbob,c,d\n", "--skip-rows 0"),
     ],
