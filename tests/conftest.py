@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,25 @@ def _quiet_environment():
         OPENVINO_TELEMETRY_OPTOUT="1",
         CI="true",  # turns OpenVINO's telemetry off
     )
+
+
+_status = []
+
+
+@atexit.register  # Registered first, so that it runs after the other handlers.
+def _leave_before_native_teardown():
+    """This process holds a dozen native runtimes, and has crashed in libc while they unloaded.
+
+    How corert's own processes exit is checked by the tests that start them.
+    """
+    if _status:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(_status[0])
+
+
+def pytest_sessionfinish(exitstatus):
+    _status.append(int(exitstatus))
 
 
 _quiet_environment()
