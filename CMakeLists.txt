@@ -51,7 +51,7 @@ endif()
 # The kernels are one library per instruction set, and a process loads exactly one of them.
 file(GLOB kernel_sources CONFIGURE_DEPENDS native/kernels/*.cpp)
 set(flags_baseline "")
-set(flags_avx2 -mavx2 -mfma -mf16c -mbmi2 -mpopcnt)
+set(flags_avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(CORERT_INSTRUCTION_SETS baseline avx2 avx512 CACHE STRING "Kernel libraries to build")

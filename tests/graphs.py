@@ -54,7 +54,7 @@ def checked_steps(path, feeds, **options):
 def work(path, feeds, **options):
     """The names of the checked steps, with every layer called `layer` and no moves of memory."""
     names = [step.op.split("+") for step in checked_steps(path, feeds, **options)]
-    layers = ("convolution", "winograd", "dense", "gemm")
+    layers = ("convolution", "winograd", "dense", "gemm", "sparse")
     return [
         "+".join(["layer" if first in layers else first, *rest])
         for first, *rest in names

@@ -23,6 +23,8 @@ class Buffer:
     """The larger buffer that this one was moved into, so that a concatenation needs no copy."""
     start: int = 0
     """The byte offset in the parent, or in the arena."""
+    rectified: bool = False
+    """Whether a ReLU wrote it, so that many of its values are likely to be zero."""
 
     @property
     def root(self) -> "Buffer":

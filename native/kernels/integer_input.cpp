@@ -178,17 +178,6 @@ Step int16_input(const Operands& operands, const Attributes& attributes) {
   return {run, omp_get_max_threads() * room * 4};
 }
 
-// Bit i says whether lane i of a comparison holds.
-unsigned bits_of(Integers holds) {
-#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(CORERT_LANES)
-  return _mm256_movemask_ps(reinterpret_cast<__m256>(holds));
-#else
-  unsigned bits = 0;
-  for (int lane = 0; lane < kLanes; ++lane) bits |= (holds[lane] & 1u) << lane;
-  return bits;
-#endif
-}
-
 // The vector is a threshold for each channel. By `comparison`, a value that is "greater" or "less"
 // than it counts as 1 and any other as -1, or it counts as the "sign" of the difference. A further
 // operand before the output gets a scale for each item: 1, or NaN if it needs the sign of NaN.

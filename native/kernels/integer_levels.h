@@ -1,10 +1,6 @@
 // Conversions between floats and the 8-bit levels that stand for them.
 #pragma once
 
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
-
 #include "simd.h"
 #include "step.h"
 

@@ -1,6 +1,10 @@
 // Vectors as wide as the instruction set that this library is compiled for.
 #pragma once
 
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -48,6 +52,21 @@ inline void store_first(float* target, Floats vector, int64_t count) {
 }
 
 inline Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
+
+// Bit i says whether lane i of a comparison holds.
+inline unsigned bits_of(Integers holds) {
+#if defined(CORERT_LANES) || !defined(__SSE2__)
+  unsigned bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= (holds[lane] & 1u) << lane;
+  return bits;
+#elif defined(__AVX512F__)
+  return _mm512_movepi32_mask(reinterpret_cast<__m512i>(holds));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(reinterpret_cast<__m256>(holds));
+#else
+  return _mm_movemask_ps(reinterpret_cast<__m128>(holds));
+#endif
+}
 
 // Folds the lanes pairwise. `combine` takes vectors of four, and floats.
 template <class Combine>

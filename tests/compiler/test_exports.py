@@ -118,7 +118,11 @@ def test_resnet(tmp_path, opset, free):
     feeds = {"pixel_values": noise(3, 3, 64, 64)}
     path = export(tmp_path, "AutoModelForImageClassification", config, feeds, opset, free)
     steps = native_steps(path, feeds)
-    assert (steps["convolution+sum+relu"], steps["winograd+relu"], steps["reorder"]) == (3, 2, 1)
+    assert (
+        steps["convolution+sum+relu"] + steps["sparse+sum+relu"],
+        steps["winograd+relu"],
+        steps["reorder"],
+    ) == (3, 2, 1)
     assert not steps.keys() & {"add", "mul", "relu"}
     assert corert.compile(path).program.rows.obstacle is None
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
-from corert.runtime.ops.choice import choose
+from corert.runtime.ops.choice import choose, sparse_is_faster
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
 from corert.runtime.ops.rungs import lowered
 from corert.runtime.ops.window import Placement, Window
@@ -50,7 +50,8 @@ def conv(
     placement = window.place(x.shape[2:], weights.shape[2:])
     shape, order = (x.shape[0], channels, *placement.outputs), channels_last(x.rank)
     flops = 2 * prod(shape) * prod(weights.shape[1:])
-    kernel, prefer = choose(b, _winograd(x, weights, groups, placement))
+    own = _winograd(x, weights, placement) | {"sparse": sparse_is_faster(x, weights)}
+    kernel, prefer = choose(b, own if groups == 1 and weights.known and not x.known else {})
     weights = b.arrange(weights)
     if groups > 1:
         weights = b.arrange(b.reshape(weights, (groups, channels // groups, *weights.shape[1:])))
@@ -67,12 +68,9 @@ def conv(
     return emit_layer(b, layer, post, extras)
 
 
-def _winograd(x: Tensor, weights: Tensor, groups: int, placement: Placement) -> dict[str, bool]:
+def _winograd(x: Tensor, weights: Tensor, placement: Placement) -> dict[str, bool]:
     fits = (
-        groups == 1
-        and weights.known
-        and not x.known
-        and weights.shape[2:] == (3, 3)
+        weights.shape[2:] == (3, 3)
         and {*placement.strides, *placement.dilations} == {1}
         and x.shape[1] >= _WINOGRAD_LEAST_CHANNELS
     )

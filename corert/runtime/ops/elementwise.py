@@ -121,7 +121,14 @@ def unary(function: str, b: Binder, x: Tensor, *, alpha: float = 0.0, beta: floa
     wide = b.cast(x, working_type(x.dtype))
     if function in ("is_nan", "is_inf"):
         return b.step("unary", [wide], shape, bool, order, **attributes)
-    return b.cast(b.step("unary", [wide], shape, wide.dtype, order, **attributes), x.dtype)
+    output = b.step("unary", [wide], shape, wide.dtype, order, **attributes)
+    output.buffer.rectified = rectifies(function, alpha)
+    return b.cast(output, x.dtype)
+
+
+def rectifies(function: str, alpha: float) -> bool:
+    """Whether an activation turns all that is negative into zero."""
+    return function == "relu" or (function == "clip" and alpha == 0)
 
 
 def binary(function: str, b: Binder, left: Tensor, right: Tensor) -> Tensor:

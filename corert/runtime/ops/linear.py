@@ -9,7 +9,7 @@ import numpy as np
 from corert.runtime import native
 from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
-from corert.runtime.ops.choice import choose
+from corert.runtime.ops.choice import choose, sparse_is_faster
 from corert.runtime.ops.elementwise import binary
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
 from corert.runtime.ops.reduction import reduce
@@ -37,7 +37,8 @@ def dense(
         return output
     rows = b.arrange(b.rows(x))
     faster = native.INSTRUCTION_SET == "avx2" and weights.size >= _OWN_GEMM_FROM_WEIGHTS
-    kernel, prefer = choose(b, {"gemm": faster} if weights.known and not x.known else {})
+    own = {"sparse": sparse_is_faster(x, weights), "gemm": faster}
+    kernel, prefer = choose(b, own if weights.known and not x.known else {})
     layer = Layer(
         kernel=kernel or "dense",
         operands=(rows, b.arrange(weights, weights.order), bias and b.arrange(bias)),

@@ -6,7 +6,7 @@ from typing import Any
 
 from corert.runtime.binder import Binder
 from corert.runtime.operator import Mixing, all_axes
-from corert.runtime.ops.elementwise import ACTIVATIONS, binary, unary
+from corert.runtime.ops.elementwise import ACTIVATIONS, binary, rectifies, unary
 from corert.runtime.program import Shape
 from corert.runtime.tensor import Tensor, dense_strides
 
@@ -103,6 +103,7 @@ def emit_layer(b: Binder, layer: Layer, post: Sequence[PostOp], extras: Sequence
             pack=layer.operands[1].known and not output.known,
             **layer.attributes,
         )
+    output.buffer.rectified = bool(fused) and rectifies(*fused[-1][:2])
     return apply_post_ops(b, output, remaining, waiting)
 
 
