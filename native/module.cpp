@@ -46,19 +46,26 @@ Region region_of(const py::array& array) {
   return {static_cast<char*>(const_cast<void*>(array.data())), array.size() ? bytes : 0};
 }
 
-// A plan's regions are the arrays of one run, and then its constants.
+// A plan's regions are its working memory, the arrays of one run, and then its constants.
 struct BoundPlan {
   Plan plan;
   std::vector<py::array> constants;
   std::vector<Region> constant_regions;
 };
 
-void run_plan(const BoundPlan& bound, const std::vector<py::array>& arrays, int64_t repeats,
-              const Dims& advances, std::optional<py::array_t<double>> seconds) {
+// The first run sees the arrays from `first_row` on, and each repeat `rows` further.
+void run_plan(const BoundPlan& bound, const std::vector<py::array>& memory,
+              const std::vector<py::array>& arrays, int64_t first_row, int64_t rows,
+              int64_t repeats, std::optional<py::array_t<double>> seconds) {
+  require(first_row >= 0, "a row is negative");
   std::vector<Region> regions;
-  for (const py::array& array : arrays) regions.push_back(region_of(array));
-  for (size_t index = 0; index < advances.size(); ++index)
-    regions.at(index).advance = advances[index];
+  for (const py::array& array : memory) regions.push_back(region_of(array));
+  for (const py::array& array : arrays) {
+    const Region whole = region_of(array);
+    const int64_t row_bytes = array.ndim() ? std::max<int64_t>(array.strides(0), 0) : 0;
+    regions.push_back({whole.start + first_row * row_bytes, whole.bytes - first_row * row_bytes,
+                       rows * row_bytes});
+  }
   regions.insert(regions.end(), bound.constant_regions.begin(), bound.constant_regions.end());
   require(!seconds || static_cast<size_t>(seconds->size()) == bound.plan.size(),
           "each step needs a timer");
@@ -141,8 +148,7 @@ PYBIND11_MODULE(_native, module) {
         for (const py::array& constant : constants) regions.push_back(region_of(constant));
         return BoundPlan{{std::move(steps), std::move(locations), threads}, constants, regions};
       }))
-      .def("run", &run_plan, py::arg("arrays"), py::arg("repeats") = 1,
-           py::arg("advances") = Dims(), py::arg("seconds") = py::none());
+      .def("run", &run_plan);
 
   module.def("map_file", &map_file);
   module.def("release_pages", [](const py::array& mapped) {

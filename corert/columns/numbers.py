@@ -30,12 +30,21 @@ class _Input:
     features: list[Feature]
     shape: Shape
     from_lists: bool
+    as_they_are: list[bool]
+    """For each feature, `takes_as_it_is`."""
 
-    def read(self, batch: pa.RecordBatch, rows: np.ndarray, findings: Findings) -> Feed | Tensors:
+    def read(self, arrays: list[pa.Array], rows: np.ndarray, findings: Findings) -> Feed | Tensors:
         first = self.features[0]
         if self.from_lists:
-            return read_tensors(batch[first.column], first, self.shape, rows, findings)
-        columns = [feature.read(batch[feature.column], rows, findings) for feature in self.features]
+            return read_tensors(arrays[0], first, self.shape, rows, findings)
+        columns = [
+            np.from_dlpack(array)
+            if as_it_is and not array.null_count
+            else feature.read(array, rows, findings)
+            for array, feature, as_it_is in zip(
+                arrays, self.features, self.as_they_are, strict=True
+            )
+        ]
         if len(self.shape) == 1 and first.dtype == np.float32:
             return columns
         stacked = np.stack(columns, axis=1, dtype=first.dtype, casting="unsafe")
@@ -66,6 +75,8 @@ class NumberReader:
             ]
             self._inputs.append(_describe_input(spec, features, schema))
         self.columns = list(dict.fromkeys(name for names in assigned.values() for name in names))
+        places = {name: place for place, name in enumerate(self.columns)}
+        self._places = {name: [places[c] for c in columns] for name, columns in assigned.items()}
         self.mask = next((spec.name for spec in inputs if ROLES.get(spec.name) == "mask"), None)
         self._most_rows = None if options.state else _ROWS_PER_BATCH
         self.padded = self.mask is not None
@@ -91,7 +102,11 @@ class NumberReader:
     def _batches_by_shape(
         self, batch: pa.RecordBatch, rows: np.ndarray, findings: Findings
     ) -> Iterator[Batch]:
-        read = {fed.name: fed.read(batch, rows, findings) for fed in self._inputs}
+        arrays = batch.columns
+        read = {
+            fed.name: fed.read([arrays[place] for place in self._places[fed.name]], rows, findings)
+            for fed in self._inputs
+        }
         shapes = [item.shapes for item in read.values() if isinstance(item, Tensors)]
         if not shapes and not findings.any_failed:
             yield Batch(rows, read)
@@ -131,7 +146,7 @@ def _describe_input(spec: TensorSpec, features: list[Feature], schema: pa.Schema
     if len(names) == 1 and is_list(first.type):
         if not pa.types.is_null(element := element_type(first.type)[0]):
             require_type(schema, first.name, lambda _: is_number(element), "numbers")
-        return _Input(spec.name, features, row_shape(first, wanted), True)
+        return _Input(spec.name, features, row_shape(first, wanted), True, [])
     for name in names:
         require_type(
             schema, name, lambda kind: is_number(kind) or is_text(kind), "a number from it"
@@ -144,7 +159,8 @@ def _describe_input(spec: TensorSpec, features: list[Feature], schema: pa.Schema
             f"The model's input {spec.name!r} takes {fixed} numbers for each row, but "
             f"its columns give {len(names)}: {listed(names)}. Check --column."
         )
-    return _Input(spec.name, features, shape, False)
+    as_they_are = [each.takes_as_it_is(schema.field(each.column).type) for each in features]
+    return _Input(spec.name, features, shape, False, as_they_are)
 
 
 def _categories_beside(files: ModelFiles) -> dict[str, Categories]:

@@ -12,7 +12,6 @@ from corert.columns.batch import Findings
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _INTEGER = r"^-?\d{1,18}$"
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n")
-_FLOATS = (pa.float32(), pa.float64())
 
 
 @dataclass(frozen=True)
@@ -38,15 +37,13 @@ class Feature:
     """What the model is fed for a null. None makes it the row's error."""
     categories: Categories | None = None
 
-    def takes_as_it_is(self, array: pa.Array) -> bool:
-        """Whether no value needs changing, and none can be bad."""
-        clean = array.type in _FLOATS and not array.null_count
-        return clean and self.dtype.kind == "f" and self.categories is None
+    def takes_as_it_is(self, kind: pa.DataType) -> bool:
+        """Whether no value of this type needs changing, and none but a null can be bad."""
+        number = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+        return number and self.dtype.kind == "f" and self.categories is None
 
     def read(self, array: pa.Array, rows: np.ndarray, findings: Findings) -> np.ndarray:
         """A number for each value, in place where possible. `rows` says whose each value is."""
-        if self.takes_as_it_is(array):
-            return to_numpy(array)
         missing: np.ndarray | None
         array = plain(array)
         if pa.types.is_null(array.type):

@@ -85,7 +85,7 @@ def read_tensors(
         if is_list(array.type):
             owners = np.repeat(owners, lengths)
     counts = np.bincount(owners, lengths, len(rows)).astype(np.int64)
-    if feature.takes_as_it_is(array):
+    if feature.takes_as_it_is(array.type) and not array.null_count:
         values = to_numpy(array)
     else:
         values = feature.read(array, np.repeat(rows, counts), findings)

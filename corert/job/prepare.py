@@ -189,8 +189,8 @@ class _Preparation:
             except RefusedError as error:
                 raise _MisfitError(str(error)) from None
             wider = unify_schemas([layout.schema], fixed=schema)
-            added = [name for name in wider.names if name not in schema.names]
-            if added and (needed := set(added) & set(self._bind(wider).read_columns)):
+            added = set(wider.names) - set(schema.names)
+            if added and (needed := added & set(self._bind(wider).read_columns)):
                 raise _MisfitError(
                     f"{file.name} has columns that the output lacks: {some(sorted(needed))}. "
                     "Name the others with --keep, or give --overwrite to score it all anew."

@@ -9,10 +9,11 @@ import numpy as np
 import corert.runtime.ops  # noqa: F401  (fills the table of operators)
 from corert.runtime.arena import Arena
 from corert.runtime.binder import NodeError
+from corert.runtime.columns import Feed, layout_of
 from corert.runtime.mix import Mix
 from corert.runtime.operator import OPERATORS
 from corert.runtime.program import Graph, Node
-from corert.runtime.segment import Feed, Segment, StepInfo, arrays_of
+from corert.runtime.segment import Segment, StepInfo
 from corert.runtime.tensor import Tensor, addressable
 
 MOST_BINDINGS = 128
@@ -104,7 +105,7 @@ class Executor:
         key = (
             previous and previous.identity,
             self._workspace.finite,
-            *((a.dtype, a.shape, a.strides) for feed in feeds.values() for a in arrays_of(feed)),
+            *map(layout_of, feeds.values()),
             *((array.dtype, array.shape, array.tobytes()) for array in decided.values()),
         )
         segments = self._segments

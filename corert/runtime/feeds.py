@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from corert.errors import InputError
+from corert.runtime.columns import Columns, Feed
 from corert.runtime.program import TensorSpec, compute_type, listed
-from corert.runtime.segment import Columns, Feed
 from corert.runtime.tensor import addressable
+
+_NATIVE_TYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 
 
 def check_names(specs: Sequence[TensorSpec], feeds: Mapping[str, Any]) -> None:
@@ -34,22 +36,7 @@ def converted(spec: TensorSpec, value: Any) -> np.ndarray:
 
 
 def prepare(spec: TensorSpec, value: Any, batch_axis: int | None, columns: bool = False) -> Feed:
-    feed: Feed
-    if columns and isinstance(value, list):
-        direct = compute_type(spec.dtype).kind == "f"
-        feed = Columns(
-            [
-                addressable(column)
-                if direct and column.dtype.char in "?bBhHiIlLqQfd"
-                else converted(spec, column)
-                for column in value
-            ],
-            spec.dtype,
-        )
-        if len({column.shape for column in feed.arrays}) != 1 or feed.arrays[0].ndim != 1:
-            raise InputError(f"The columns of {spec.name} must be vectors of one length.")
-    else:
-        feed = converted(spec, value)
+    feed = _columns(spec, value) if columns and isinstance(value, list) else converted(spec, value)
     if spec.shape is not None and (
         len(spec.shape) != len(feed.shape)
         or any(
@@ -59,3 +46,17 @@ def prepare(spec: TensorSpec, value: Any, batch_axis: int | None, columns: bool 
     ):
         raise InputError(f"The model takes {spec}, and was given shape {list(feed.shape)}.")
     return feed
+
+
+def _columns(spec: TensorSpec, vectors: list[np.ndarray]) -> Columns:
+    if len({vector.shape for vector in vectors}) != 1 or vectors[0].ndim != 1:
+        raise InputError(f"The columns of {spec.name} must be vectors of one length.")
+    direct = _NATIVE_TYPES if compute_type(spec.dtype).kind == "f" else ()
+    vectors = [
+        vector
+        if vector.dtype in direct and (flags := vector.flags).aligned and flags.c_contiguous
+        else converted(spec, vector).copy()
+        for vector in vectors
+    ]
+    types = "".join([vector.dtype.char for vector in vectors])
+    return Columns(vectors, types, spec.dtype, range(len(vectors[0])))

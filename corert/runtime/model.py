@@ -10,13 +10,13 @@ import numpy as np
 
 from corert.errors import InputError, RefusedError
 from corert.runtime.binder import NodeError
+from corert.runtime.columns import Feed, arrays_of
 from corert.runtime.executor import Workspace
 from corert.runtime.feeds import check_names, converted, prepare
 from corert.runtime.labels import Labels
 from corert.runtime.mix import Mix
 from corert.runtime.program import Program, TensorSpec, compute_type
 from corert.runtime.rows import Ragged, Rows, run_rows
-from corert.runtime.segment import Feed, arrays_of
 from corert.runtime.sequences import PackedRunner, run_by_length
 
 if TYPE_CHECKING:

@@ -59,7 +59,8 @@ def call(kernel: str, arrays: Sequence[np.ndarray | None], **attributes: Any) ->
         present.append(np.flip(array, backwards) if backwards else array)
         start = sum((1 - array.shape[axis]) * array.strides[axis] for axis in backwards)
         locations.append((len(present), start))
-    core.Plan([step], [locations], present, 1).run([aligned_bytes(step.scratch_bytes)])
+    plan = core.Plan([step], [locations], present, 1)
+    plan.run([aligned_bytes(step.scratch_bytes)], [], 0, 0, 1, None)
 
 
 def element_strides(array: np.ndarray) -> tuple[int, ...]:

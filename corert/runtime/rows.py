@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from corert.errors import ModelError
+from corert.runtime.columns import Feed
 from corert.runtime.executor import Workspace
 from corert.runtime.program import RowGraph
-from corert.runtime.segment import Columns, Feed, Segment
+from corert.runtime.segment import Segment
 
 # A batch's activations should stay in the core's own cache. Where the weights are too large for
 # that anyway, a larger batch pays for fetching them.
 _SMALLEST_BATCH_BYTES = 1 << 20
-_LARGEST_BATCH_BYTES = 24 << 20
+_LARGEST_BATCH_BYTES = 12 << 20
 _ROW_GRAIN = 48  # Whole register tiles.
 _MOST_ROWS = 1008
 
@@ -76,21 +77,16 @@ def run_rows(
         ]
         return [np.concatenate(output) for output in zip(*parts, strict=True)]
     results = {n: np.empty((count, *t.shape[1:]), t.dtype) for n, t in single.results.items()}
-    for start, size, tiles in _tilings(count, batch):
-        targets = [result[start : start + size * tiles] for result in results.values()]
-        executor.first_segment(feeds(start, size)).run(feeds(start, size * tiles), targets, tiles)
+    whole, targets = feeds(0, count), list(results.values())
+    for starts in _tilings(count, batch):
+        executor.first_segment(feeds(0, starts.step)).run(whole, targets, starts)
     return [results[name] for name in graph.outputs]
 
 
 def _run_alone(rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace) -> list[np.ndarray]:
     copies = rows.fixed_batch or 1
     if copies > 1:
-        inputs = [
-            Columns([array.repeat(copies) for array in feed.arrays], feed.dtype)
-            if isinstance(feed, Columns)
-            else feed.repeat(copies, axis=0)
-            for feed in inputs
-        ]
+        inputs = [feed.repeat(copies, axis=0) for feed in inputs]
     return [
         output[0, ...] if output.shape[:1] == (copies,) and name not in rows.unbatched else output
         for name, output in zip(rows.graph.outputs, workspace.run(rows.graph, inputs), strict=True)
@@ -103,11 +99,11 @@ def _fastest_batch(single: Segment) -> int:
     return rows if rows < _ROW_GRAIN else rows - rows % _ROW_GRAIN
 
 
-def _tilings(count: int, batch: int) -> Iterator[tuple[int, int, int]]:
-    """(first row, rows in a batch, batches). A tail in powers of two keeps the bindings few."""
+def _tilings(count: int, batch: int) -> Iterator[range]:
+    """The first rows of batches of one size. A tail in powers of two keeps the bindings few."""
     start, size = 0, batch
     while start < count:
         if tiles := (count - start) // size:
-            yield start, size, tiles
+            yield range(start, start + tiles * size, size)
             start += tiles * size
         size = 1 << max((count - start).bit_length() - 1, 0)

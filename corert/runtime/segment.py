@@ -10,37 +10,13 @@ import numpy as np
 from corert.runtime import native, weights
 from corert.runtime.arena import lay_out
 from corert.runtime.binder import Binder, Emitted, NodeError
+from corert.runtime.columns import Columns, Feed, arrays_of
 from corert.runtime.operator import OPERATORS
 from corert.runtime.program import Graph, Node, compute_type
 from corert.runtime.tensor import Buffer, Tensor, channels_last
 
 if TYPE_CHECKING:
     from corert.runtime.executor import Workspace
-
-
-@dataclass(frozen=True)
-class Columns:
-    """A [rows, len(arrays)] input that is given as its columns, each of any numeric type."""
-
-    arrays: Sequence[np.ndarray]
-    dtype: np.dtype
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.arrays[0]), len(self.arrays)
-
-    def __len__(self) -> int:
-        return len(self.arrays[0])
-
-    def __getitem__(self, rows: slice) -> "Columns":
-        return Columns([array[rows] for array in self.arrays], self.dtype)
-
-
-Feed = np.ndarray | Columns
-
-
-def arrays_of(feed: Feed) -> Sequence[np.ndarray]:
-    return feed.arrays if isinstance(feed, Columns) else (feed,)
 
 
 @dataclass(frozen=True)
@@ -142,18 +118,20 @@ class Segment:
         self.constant_bytes = sum(array.nbytes for array in constants)
         self.own_bytes = sum(array.nbytes for array in constants if array.flags.writeable)
 
-    def run(self, feeds: Mapping[str, Feed], results: Sequence[np.ndarray], tiles: int = 1) -> None:
-        """Fill `results`. With `tiles`, all arrays hold that many batches one after another."""
+    def run(
+        self, feeds: Mapping[str, Feed], results: Sequence[np.ndarray], starts: range = range(1)
+    ) -> None:
+        """Fill `results`. With `starts`, it runs on the batch that begins at each of those rows."""
         workspace = self._workspace
-        arrays = [array for feed in feeds.values() for array in arrays_of(feed)]
-        arrays += results
-        advances = [0, 0] + [len(a) // tiles * a.strides[0] for a in arrays] if tiles > 1 else []
+        arrays: list[np.ndarray] = []
+        for feed in feeds.values():
+            arrays += arrays_of(feed)
         memory = [
             workspace.scratch.reserve(self._scratch_bytes),
             workspace.arena.reserve(self.arena_bytes),
         ]
         seconds = None if workspace.record is None else np.zeros(len(self._steps))
-        self._plan.run(memory + arrays, tiles, advances, seconds)
+        self._plan.run(memory, [*arrays, *results], starts.start, starts.step, len(starts), seconds)
         if workspace.record is not None and seconds is not None:
             workspace.record += zip(
                 map(_describe, self._emitted, self._steps), seconds.tolist(), strict=True

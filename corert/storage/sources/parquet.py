@@ -11,6 +11,8 @@ from corert.storage.sources.opening import is_remote, open_seekable, refusing_da
 
 _FIRST_BATCH_ROWS = 16
 _MOST_BATCH_ROWS = 1 << 16
+_COLUMN_BYTES, _WIDEST_BATCH_BYTES = 128 << 10, 128 << 20
+"""Each column of a batch has a fixed cost, so a table of many gets larger batches."""
 _MOST_PREFETCH_BYTES = 128 << 20
 
 
@@ -40,22 +42,26 @@ def read(
         # By position, since a dot in a name would be taken for a path into a struct.
         wanted = set(columns)
         leaves = [i for i, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
-        fixed = all(pa.types.is_primitive(layout.schema.field(name).type) for name in columns)
+        kinds = [layout.schema.field(name).type for name in columns]
+        fixed = all(map(pa.types.is_primitive, kinds))
+        row_bytes = sum(max(1, kind.bit_width // 8) for kind in kinds) if fixed else None
         for group in range(split, parquet.num_row_groups):
-            yield from _read_group(parquet, group, leaves, fixed)
+            yield from _read_group(parquet, group, leaves, row_bytes)
 
 
 def _read_group(
-    parquet: pq.ParquetFile, group: int, leaves: list[int], fixed_width: bool
+    parquet: pq.ParquetFile, group: int, leaves: list[int], row_bytes: int | None
 ) -> Iterator[Rows]:
-    """Stored sizes can understate decoded ones by far, so batches start small and grow."""
+    """Where rows differ in size, batches start small: stored sizes can understate it by far."""
     metadata = parquet.metadata.row_group(group)
     stored = sum(metadata.column(leaf).total_uncompressed_size for leaf in leaves)
-    most = min(_MOST_BATCH_ROWS, max(1, BATCH_BYTES * metadata.num_rows // max(1, stored)))
-    size = min(most, BATCH_BYTES // (4 * len(leaves)) if fixed_width else _FIRST_BATCH_ROWS)
-    for batch in parquet.reader.iter_batches(max(1, size), [group], leaves, use_threads=False):
-        if not fixed_width:
-            fitting = BATCH_BYTES * batch.num_rows // max(1, batch.get_total_buffer_size())
+    room = min(max(BATCH_BYTES, _COLUMN_BYTES * len(leaves)), _WIDEST_BATCH_BYTES)
+    stored_row = row_bytes or stored / max(1, metadata.num_rows)
+    most = min(_MOST_BATCH_ROWS, max(1, int(room / max(1, stored_row))))
+    size = most if row_bytes else min(most, _FIRST_BATCH_ROWS)
+    for batch in parquet.reader.iter_batches(size, [group], leaves, use_threads=False):
+        if not row_bytes:
+            fitting = room * batch.num_rows // max(1, batch.get_total_buffer_size())
             size = max(1, min(most, fitting, size * 16))
             parquet.reader.set_batch_size(size)
         yield Rows(pa.Table.from_batches([batch]))
