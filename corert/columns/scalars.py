@@ -103,7 +103,7 @@ class Feature:
         import pyarrow.compute as pc
 
         target = pa.float64() if self.dtype.kind == "f" else pa.int64()
-        array = array.cast(without_views(array.type))
+        array = array.cast(without_views(array.type)) if array.type != pa.string() else array
         try:
             numbers = array.cast(target)
             return to_numpy(numbers), null_mask(numbers)

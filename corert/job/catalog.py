@@ -46,9 +46,9 @@ class Catalog:
 
     def describe(self, files: list[InputFile]) -> list[Layout]:
         new = [file for file in files if file.name not in self.layouts]
-        # On a disk, threads pay only for files that have to be scanned.
         large = any(file.size > _LARGE_FILE_BYTES for file in new)
-        threads = _REMOTE_THREADS if self._remote else allowed_cpus() if large else 1
+        # Half of the time for a small file on a disk is Python's.
+        threads = _REMOTE_THREADS if self._remote else min(allowed_cpus(), 64 if large else 2)
         if large and not all(file.name.endswith(".parquet") for file in new):
             threads = min(threads, 2 * allowed_cpus())
         in_parallel(self._describe, new, threads)
@@ -58,8 +58,8 @@ class Catalog:
         with watching(self.source, file, file.path):
             layout = retry(lambda: self.source.describe(file), f"read {file.name}")
         # Files mostly have one schema, and a copy for each would be most of a plan's memory.
-        if layout.schema.equals(self._last_schema):
-            layout = replace(layout, schema=self._last_schema)
+        if layout.schema.equals(last := self._last_schema):
+            layout = replace(layout, schema=last)
         self._last_schema = layout.schema
         self.layouts[file.name] = layout
         self.notes += layout.notes

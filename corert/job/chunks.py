@@ -16,7 +16,7 @@ from corert.storage.names import split_partition
 from corert.storage.sources import Rows
 from corert.storage.stored import StoredRows
 
-_SMALL_PIECE_BYTES = 256 << 10
+_SMALL_PIECE_ROWS = 1024
 """Below this, copying pieces together costs less than going through their columns one by one."""
 
 
@@ -66,7 +66,7 @@ class ChunkScorer:
         """Fills in each piece's output. The pieces lie in one partition, and are scored as one."""
         bound = self._task.bound
         table = pa.concat_tables([piece.rows.table for piece in pieces if piece.rows is not None])
-        if len(pieces) > 2 and table.get_total_buffer_size() < _SMALL_PIECE_BYTES * len(pieces):
+        if len(pieces) > 2 and len(table) < _SMALL_PIECE_ROWS * len(pieces):
             table = table.combine_chunks()
         starts = np.cumsum([0, *(piece.span.extent.rows for piece in pieces)])
         with self._stopwatch("hash"):

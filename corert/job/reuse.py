@@ -12,7 +12,7 @@ from corert.storage.hashes import HASH_BYTES, hash_rows
 from corert.storage.stored import StoredRows, read_hashes
 
 _MOST_SHARE = 0.03
-_TRIAL_ROWS = 4096
+_TRIAL_CELLS = 1 << 14
 _KEY = f"S{HASH_BYTES}"
 
 
@@ -24,7 +24,8 @@ class Hasher:
         types = [task.read_schema.field(name).type for name in self._columns]
         self._optional = not task.reusable
         # Texts and pictures nearly always repay it, so they get longer to show that.
-        self._free_seconds = 0.01 if all(map(_is_numeric, types)) else 0.2
+        self._free_seconds = 0.01 if len(types) > 2 or all(map(_is_numeric, types)) else 0.2
+        self._trial_rows = max(_TRIAL_CELLS // max(len(types), 1), 256)
         self._on = task.bound.sequence_key is None
         self._began: float | None = None
         self._seconds = 0.0
@@ -32,13 +33,13 @@ class Hasher:
     def hash(self, table: pa.Table) -> np.ndarray | None:
         self._began = self._began or time.perf_counter()
         hashes = [np.empty((0, HASH_BYTES), np.uint8)]
-        for start in range(0, len(table), _TRIAL_ROWS):
+        for start in range(0, len(table), self._trial_rows):
             allowed = self._free_seconds + _MOST_SHARE * (time.perf_counter() - self._began)
             self._on = self._on and not (self._optional and self._seconds > allowed)
             if not self._on:
                 return None
             began = time.thread_time()
-            hashes.append(hash_rows(table.select(self._columns).slice(start, _TRIAL_ROWS)))
+            hashes.append(hash_rows(table.select(self._columns).slice(start, self._trial_rows)))
             self._seconds += time.thread_time() - began
         return np.concatenate(hashes)
 

@@ -20,6 +20,7 @@ from corert.storage.stored import StoredRows
 PART_BYTES = 256 << 20
 _UPLOADS = 16
 _CHUNK_BYTES = 4 << 20
+_ARRAY_BYTES = 2 << 10
 _CHUNK_SECONDS = 0.5
 _MOST_CHUNK_ROWS = 1 << 16
 
@@ -123,7 +124,7 @@ class Worker:
                 spans.appendleft(rest)
             pieces.append(piece)
             rows += piece.span.size
-            size += piece.rows.table.get_total_buffer_size() if piece.rows is not None else 0
+            size += _weight(piece) if spans else 0
         return pieces
 
     def _read(self, span: Span, most: int, upcoming: "chain[Span]") -> tuple[Piece, int]:
@@ -205,6 +206,14 @@ class Worker:
         for _, closing in self._sealing:
             closing.exception()
         self._part, self._sealing = None, deque()
+
+
+def _weight(piece: Piece) -> int:
+    """In bytes. A tiny file weighs what its arrays cost to hold, which is more than their data."""
+    if piece.rows is None or piece.span.file is None:
+        return 0
+    least = _ARRAY_BYTES * piece.rows.table.num_columns
+    return least if piece.span.file.size < least else piece.rows.table.get_total_buffer_size()
 
 
 def _go_together(before: Span, span: Span, whole_keys: bool) -> bool:

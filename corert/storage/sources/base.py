@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
 from corert.storage.sources.options import ReadOptions
+
+T = TypeVar("T")
 
 BATCH_BYTES = 8 << 20
 """About how much decoded data a reader hands over at once."""
@@ -73,6 +75,23 @@ class Format(Protocol):
         self, handle: Handle, layout: Layout, columns: list[str], split: int
     ) -> Generator[Rows, None, None]:
         """The rows from layout.splits[split] to the end, with at least the given columns."""
+
+
+def once_for_a_schema(function: Callable[..., T]) -> Callable[..., T]:
+    """Keeps the last result for as long as the first two arguments are the very same objects.
+
+    Files that are alike share one schema object, and a small file has more columns than rows.
+    """
+    last: tuple[Any, ...] = (None, None, None)
+
+    def remembering(schema: pa.Schema, wanted: Any, *rest: Any) -> T:
+        nonlocal last
+        known = last
+        if known[0] is not schema or known[1] is not wanted:
+            last = known = schema, wanted, function(schema, wanted, *rest)
+        return known[2]
+
+    return remembering
 
 
 def slices(table: pa.Table) -> Iterator[Rows]:

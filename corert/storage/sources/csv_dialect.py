@@ -78,7 +78,7 @@ def _detect_grammar(text: bytes, given: str | None, usual: str) -> Grammar:
     quotes = accumulate(line.count('"') for line in lines)
     ends = [number for number, count in enumerate(quotes, 1) if count % 2 == 0]
     lines = lines[: max([_MOST_TITLE_RECORDS * 2, *ends[:_SAMPLE_RECORDS]])]
-    setting = "" if given is None else f", delim={literal(given)}"
+    setting = ", all_varchar=true" + ("" if given is None else f", delim={literal(given)}")
     for first in (0, min(_MOST_TITLE_RECORDS, len(lines) // 2)):
         found = sniff("\n".join(lines[first:]), setting)
         if found and len(found["Delimiter"]) == 1:

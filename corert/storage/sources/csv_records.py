@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from corert.storage.sources.text_blocks import NOT_UTF8, count_lines
 
 NO_DELIMITER = "\x1f"
@@ -59,21 +61,44 @@ class Grammar:
 
     def whole(self, text: bytes) -> int:
         """How much of these lines is whole records, when more may follow."""
-        patterns, position = _patterns(self), 0
-        while b'"' in text and (position := _end(patterns.records, text, position)) < len(text):
+        if b'"' not in text:
+            return len(text)
+        patterns, ends = _patterns(self), self._ends(text)
+        position = int(ends[-1]) + 1 if ends is not None and len(ends) else 0
+        while (position := _end(patterns.records, text, position)) < len(text):
             if patterns.open_quote.fullmatch(text, position):
                 return position
             position = _end(_LINE, text, position)
         return len(text)
 
-    def is_plain(self, text: bytes) -> bool:
-        """Whether Arrow would see the same records and values."""
-        patterns = _patterns(self)
+    def count_plain(self, text: bytes) -> int | None:
+        """How many records are not blank, if Arrow would see the same records and values."""
+        text = text if text.endswith((b"\n", b"\r")) else text + b"\n"
+        ends = self._ends(text)
+        if ends is None or not len(ends) or ends[-1] != len(text) - 1:
+            return None
+        starts = np.append(0, ends[:-1] + 1)
+        starts = starts[starts < ends]
+        nothing = list(b" \t" + self.delimiter.encode())
+        doubtful = starts[np.isin(np.frombuffer(text, np.uint8)[starts], nothing)]
+        bare = _patterns(self).bare_separators.match
+        return None if any(bare(text, start) for start in doubtful.tolist()) else len(starts)
+
+    def _ends(self, text: bytes) -> np.ndarray | None:
+        """Where each line break outside quotes is. None unless all quotes enclose whole fields."""
         if self.padded or (self.backslash and b"\\" in text):
-            return False
-        if patterns.bare_separators.search(b"\n" + text.replace(b"\r", b"\n") + b"\n"):
-            return False
-        return b'"' not in text or _end(patterns.records, text, 0) == len(text)
+            return None
+        codes = np.frombuffer(text, np.uint8)
+        breaks = codes == ord("\n")
+        ends = np.flatnonzero(breaks | (codes == ord("\r")) if b"\r" in text else breaks)
+        if not self.quoted or b'"' not in text:
+            return ends
+        # A doubled quote looks like the end of one field that touches the start of another.
+        quotes = np.flatnonzero(codes == ord('"'))
+        outside = np.append(quotes[::2] - 1, quotes[1::2] + 1).clip(0, len(text) - 1)
+        if not np.isin(codes[outside], list(b'"\r\n' + self.delimiter.encode())).all():
+            return None
+        return ends[np.searchsorted(quotes, ends) % 2 == 0]
 
     def records(self, text: bytes) -> Iterator[Record]:
         pattern, start = _patterns(self).record, 0
@@ -125,6 +150,6 @@ def _patterns(grammar: Grammar) -> _Patterns:
         re.compile(record.encode(), re.DOTALL),
         re.compile(rf"(?:(?!\Z){record})*".encode(), re.DOTALL),
         re.compile(rf'(?>(?:{field}{separator})*){padding}"{inside}'.encode(), re.DOTALL),
-        re.compile(rf"\n[ \t{separator}]++\n".encode()),
+        re.compile(rf"[ \t{separator}]++[\r\n]".encode()),
         re.compile(rf'{padding}(?:"({inside})"{padding}|({plain})){separator}', re.DOTALL),
     )

@@ -8,8 +8,15 @@ from collections.abc import Generator, Iterator
 import pyarrow as pa
 
 from corert.errors import CorertError
-from corert.storage.sources.base import Format, Handle, Layout, Rows
+from corert.storage.sources.base import Format, Handle, Layout, Rows, once_for_a_schema
 from corert.storage.sources.schemas import conform
+
+
+@once_for_a_schema
+def _columns_to_read(found: pa.Schema, wanted: pa.Schema) -> list[str]:
+    """A file that has none of the columns still has rows."""
+    present = set(found.names)
+    return [name for name in wanted.names if name in present] or found.names[:1]
 
 
 class Cursor:
@@ -23,10 +30,7 @@ class Cursor:
         self._handle = handle
         self._layout = layout
         self._schema = schema
-        present = set(layout.schema.names)
-        # A file that has none of the columns still has rows.
-        self._columns = [name for name in schema.names if name in present]
-        self._columns = self._columns or layout.schema.names[:1]
+        self._columns = _columns_to_read(layout.schema, schema)
         self._stream: Generator[Rows, None, None] | None = None
         self._held: Rows | None = None
         self.position = 0

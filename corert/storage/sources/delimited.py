@@ -40,9 +40,8 @@ def read(
         for block, text in read_blocks(handle, blocks[split:]):
             if not block.rows:
                 continue
-            if block.clean:
-                rows = Rows(_parse(dialect, text, columns))
-            else:
+            rows = _parse(dialect, text, columns) if block.clean else None
+            if rows is None:
                 rows = _parse_by_record(handle, dialect, block, text, columns)
             yield apply_types(rows, layout.schema, handle.options.decimal)
 
@@ -57,31 +56,35 @@ def _survey(dialect: Dialect, block: Block, text: bytes) -> tuple[Block, bool]:
 
 
 def _count_clean(dialect: Dialect, text: bytes) -> int | None:
-    """The rows of a block that has no fault of any kind."""
-    if not dialect.names or not dialect.grammar.is_plain(text):
-        return None
+    """The rows of a block whose only fault can be a row of the wrong width."""
     try:
         text.isascii() or text.decode()
-        return _parse(dialect, text, list(dialect.names[:1])).num_rows
-    except (pa.ArrowInvalid, UnicodeDecodeError):
+    except UnicodeDecodeError:
         return None
+    return dialect.grammar.count_plain(text) if dialect.names else None
 
 
-def _parse(dialect: Dialect, text: bytes, columns: list[str]) -> pa.Table:
-    return pyarrow.csv.read_csv(
-        pa.BufferReader(text),
+def _parse(dialect: Dialect, text: bytes, columns: list[str]) -> Rows | None:
+    """None if a row has the wrong width."""
+    options = (
         pyarrow.csv.ReadOptions(
             use_threads=False, block_size=len(text) + 1, column_names=dialect.names
         ),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.grammar.delimiter,
-            quote_char=dialect.grammar.quoted and '"',
+            quote_char=dialect.grammar.quoted and b'"' in text and '"',
             newlines_in_values=True,
         ),
         pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(columns, pa.string()), include_columns=columns
+            check_utf8=not text.isascii(),
+            column_types=dict.fromkeys(columns, pa.string()),
+            include_columns=columns,
         ),
     )
+    try:
+        return Rows(pyarrow.csv.read_csv(pa.BufferReader(text), *options))
+    except pa.ArrowInvalid:
+        return None
 
 
 def _parse_by_record(

@@ -12,6 +12,7 @@ from corert.storage.sources.base import Handle
 from corert.storage.sources.formats import codec_of
 
 _ONE_REQUEST_BYTES = 1 << 20
+_ONE_READ_BYTES = 128 << 10
 
 
 def is_remote(handle: Handle) -> bool:
@@ -19,9 +20,9 @@ def is_remote(handle: Handle) -> bool:
 
 
 def open_seekable(handle: Handle) -> pa.NativeFile:
-    if is_remote(handle) and handle.file.size <= _ONE_REQUEST_BYTES:
+    if handle.file.size <= (_ONE_REQUEST_BYTES if is_remote(handle) else _ONE_READ_BYTES):
         with handle.filesystem.open_input_file(handle.file.path) as file:
-            return pa.BufferReader(file.read_buffer())
+            return pa.BufferReader(file.read_buffer(handle.file.size))
     return handle.filesystem.open_input_file(handle.file.path)
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from itertools import accumulate, starmap
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from corert.errors import RefusedError
@@ -45,6 +46,12 @@ def count_lines(text: bytes) -> int:
     return text.count(b"\n") + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
 
 
+def _count_many_lines(text: bytes) -> int:
+    if b"\r" in text:
+        return count_lines(text)
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
 def read_head(handle: Handle, size: int) -> bytes:
     with _open(handle, 0) as stream:
         head = stream.read(size)
@@ -58,7 +65,7 @@ def cut_blocks(
 ) -> Iterator[tuple[Block, bytes]]:
     """`whole` is given whole lines, and says how many of their bytes are whole records."""
     size = min(
-        max(BLOCK_BYTES, handle.file.size >> 12, columns * BLOCK_BYTES // 64), 8 * BLOCK_BYTES
+        max(BLOCK_BYTES, handle.file.size >> 12, columns * BLOCK_BYTES // 16), 8 * BLOCK_BYTES
     )
     size = 8 * BLOCK_BYTES if is_remote(handle) else size
     with _open(handle, offset) as stream:
@@ -78,7 +85,7 @@ def cut_blocks(
             if end:
                 text, held = held[:end], held[end:]
                 yield Block(offset, end, line), text
-                offset, line = offset + end, line + count_lines(text)
+                offset, line = offset + end, line + _count_many_lines(text)
 
 
 def survey_blocks(
