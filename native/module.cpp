@@ -92,13 +92,14 @@ py::array map_file(int descriptor, size_t bytes) {
 }
 
 // Follows oneDNN's choice, so that ONEDNN_MAX_CPU_ISA limits our kernels too.
+bool has(dnnl::cpu_isa wanted) {
+  const auto bits = static_cast<unsigned>(wanted);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
+
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> usable;
 #if defined(__x86_64__)
-  const auto has = [](dnnl::cpu_isa wanted) {
-    const auto bits = static_cast<unsigned>(wanted);
-    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-  };
   if (has(dnnl::cpu_isa::avx512_core)) usable.push_back("avx512");
   if (has(dnnl::cpu_isa::avx2)) usable.push_back("avx2");
 #endif
@@ -156,6 +157,7 @@ PYBIND11_MODULE(_native, module) {
     madvise(region.start, region.bytes, MADV_DONTNEED);
   });
   module.def("instruction_sets", &instruction_sets);
+  module.def("has_bfloat16", [] { return has(dnnl::cpu_isa::avx512_core_bf16); });
   module.def("load_kernels", &load_kernels);
   module.def("onednn_version", [] {
     const dnnl::version_t& version = *dnnl::version();

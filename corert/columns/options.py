@@ -189,10 +189,6 @@ class ScoringOptions:
                 raise _bad_value(name, value, "a whole number of at least 1")
         if not isinstance(self.tolerance, int | float) or not 0 <= self.tolerance < 1:
             raise _bad_value("tolerance", self.tolerance, "a number from 0 up to 1, such as 0.001")
-        if self.precision:
-            from corert.precision.choice import checked_rung
-
-            checked_rung(self.precision)
         if not isinstance(self.fetch_timeout, int | float) or not self.fetch_timeout > 0:
             raise _bad_value("fetch_timeout", self.fetch_timeout, "a positive number of seconds")
         for name in ("state", "implementations", "custom_ops"):

@@ -9,14 +9,14 @@ from corert.errors import RefusedError
 from corert.runtime.mix import Rung
 
 FLOAT32 = "f32"
-RUNGS = ("int16", "int8")
+RUNGS = ("int16", "bf16", "int8")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
     mix: dict[str, Rung] = field(default_factory=dict)
     layers: int = 0
-    """How many of the model's layers have integer forms."""
+    """How many of the model's layers have forms below float32."""
     reason: str | None = None
     """Why it is what it is, where that is not simply the fastest mix that fits."""
     speed_up: float | None = 1.0
@@ -61,7 +61,7 @@ class Choice:
 def checked_rung(name: str) -> str:
     if name not in (FLOAT32, *RUNGS):
         raise RefusedError(
-            f"This corert has no kernels for the precision {name!r}. Choose f32, int16 or int8. "
-            "int16 is as narrow as bf16, and more exact."
+            f"This corert has no kernels for the precision {name!r}. "
+            f"Choose one of {', '.join((FLOAT32, *RUNGS))}."
         )
     return name

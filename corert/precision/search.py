@@ -10,6 +10,7 @@ from corert.precision import error, smoothing
 from corert.precision.choice import Choice
 from corert.precision.groups import Group, fastest_within
 from corert.precision.trials import Sample, Subject, Trial, run_trials, seconds_per_row
+from corert.runtime import native
 from corert.runtime.mix import Mix, Rung
 
 SHORTEST_JOB_SECONDS = 5.0
@@ -22,12 +23,11 @@ _LEAST_GAIN = 0.05
 """Less than this may be noise, and would go on the checks."""
 _LEAST_PLACES = 4
 _PROBE_ROWS = 1024
-_INT8_FROM_TOLERANCE = 0.005
-_INT8_FROM_ROOM = 20
-"""int8 errs some 60 times as much as int16. With less room than this, few layers can take it."""
+_WORTH_TRYING_FROM = {"bf16": (0.002, 4), "int8": (0.005, 20)}
+"""A tolerance, and that over int16's error. bf16 errs some 10 times as much, and int8 60 times."""
 _ATTEMPTS = 3
 
-NO_LAYERS = "the model has no float32 layer that is wide enough for the integer kernels"
+NO_LAYERS = "the model has no float32 layer that is wide enough to be lowered"
 NO_RESULTS = "the sample gave no float results to compare"
 TOO_SHORT = "the job is too short to repay a search"
 
@@ -113,24 +113,29 @@ class _Search:
         self._groups: list[Group] = []
         self._allowed = np.inf
         best = self._descend(int16, trial, self._choice({}, {}))
-        if self._int8_is_worth_trying(trial):
+        worst = error.likely_worst(self._errors(trial, self._exact), self.scale.rows)
+        if native.HAS_BFLOAT16 and self._is_worth_trying("bf16", worst):
+            best = self._try_lower("bf16", dict.fromkeys(layers, Rung("bf16")), best)
+        if self._is_worth_trying("int8", worst):
             seen = smoothing.watching(weights)
             (self._few_exact,) = self._trials([seen], self._few)
             int8 = smoothing.int8_mix({layer: weights[layer] for layer in layers}, seen)
-            lower = self._descend(int8, self._trials([int8], self.sample)[0], best)
-            if "int8" in lower.rungs:
-                best = replace(lower, fallback=best if best.mix else None)
+            best = self._try_lower("int8", int8, best)
         if best.mix:
             return best
         faster = sum(fastest_within(self._groups, np.inf)[1].values())
         why = "stays inside the tolerance" if faster > _LEAST_GAIN else "is faster on this CPU"
         return replace(best, reason=f"nothing lower {why}")
 
-    def _int8_is_worth_trying(self, int16: Trial) -> bool:
-        """Where int16 fails a loose tolerance, channels differ in size: smoothing mends that."""
-        worst = error.likely_worst(self._errors(int16, self._exact), self.scale.rows)
-        promising = not worst <= self.tolerance < _INT8_FROM_ROOM * worst
-        return self.tolerance >= _INT8_FROM_TOLERANCE and self._has_time(1 if promising else 20)
+    def _is_worth_trying(self, rung: str, int16_worst: float) -> bool:
+        """Where int16 fails a loose tolerance, channels differ in size, which the others bear."""
+        least_tolerance, least_room = _WORTH_TRYING_FROM[rung]
+        promising = not int16_worst <= self.tolerance < least_room * int16_worst
+        return self.tolerance >= least_tolerance and self._has_time(1 if promising else 20)
+
+    def _try_lower(self, rung: str, whole: dict[str, Rung], best: Choice) -> Choice:
+        lower = self._descend(whole, self._trials([whole], self.sample)[0], best)
+        return replace(lower, fallback=best if best.mix else None) if rung in lower.rungs else best
 
     def _has_time(self, trials: int, seconds: float = 0.0) -> bool:
         """For so many runs of the whole sample, and some seconds more."""

@@ -15,7 +15,7 @@ _LEAST_GROUP_OUTPUTS = 8
 
 @dataclass(frozen=True)
 class Rung:
-    """One layer's precision: `int16` or `int8`."""
+    """One layer's precision: `int16`, `bf16` or `int8`."""
 
     name: str
     smoothing: bytes = b""
@@ -45,7 +45,7 @@ def layer_name(origins: Sequence[str]) -> str:
 
 
 def may_lower(shape: Sequence[int], groups: int) -> bool:
-    """Whether a layer with weights of this shape has integer forms."""
+    """Whether a layer with weights of this shape has forms below float32."""
     return 0 not in shape and shape[0] >= groups * _LEAST_GROUP_OUTPUTS
 
 

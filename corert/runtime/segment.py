@@ -197,11 +197,12 @@ def _describe(emitted: Emitted, step: Any) -> StepInfo:
     else:
         layout = "strided"
     name = emitted.attributes.get("function") or emitted.kernel
+    holds_bfloat16 = emitted.kernel in ("dense", "convolution") and present[0].dtype == np.uint16
     return StepInfo(
         op="+".join([name, *emitted.attributes.get("post", ())]),
         implementation=step.implementation or f"corert:{native.INSTRUCTION_SET}",
         output=f"{output.dtype}{list(output.shape)}",
-        precision=str(present[0].dtype),
+        precision="bfloat16" if holds_bfloat16 else str(present[0].dtype),
         layout=layout,
         flops=emitted.flops,
         origins=emitted.node.origins if emitted.node else (),

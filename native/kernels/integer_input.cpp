@@ -3,6 +3,7 @@
 // Operands: the input [items, depth, height, width, channels], a vector or none, and the padded
 // output, which is dense. The input starts `before` pixels into it along each axis.
 #include "integer_bits.h"
+#include "integer_words.h"
 #include "loops.h"
 
 namespace corert {

@@ -8,7 +8,9 @@
 #include <memory>
 
 #include "integer_bits.h"
+#include "integer_bytes.h"
 #include "integer_output.h"
+#include "integer_words.h"
 #include "loops.h"
 
 namespace corert {
@@ -36,7 +38,7 @@ template <class Format>
 class Product {
   using Input = typename Format::Input;
   using Head = Panel<Format::kColumns>;
-  static constexpr int kRows = Format::kRows, kColumns = Format::kColumns, kBlockRows = 2 * kRows;
+  static constexpr int kRows = Format::kRows, kColumns = Format::kColumns, kBlockRows = 4 * kRows;
   static constexpr bool kHasZero = std::is_same_v<Input, uint8_t>,
                         kCorrects = std::is_same_v<Format, SmallBytes>;
 
@@ -178,11 +180,12 @@ class Product {
           position = 0, ++item;
       }
       output_.prefetch(call, block);
-      for (int64_t first = 0; first < block.rows; first += kRows, ahead += pace * steps_)
-        for (int64_t index = 0; index < panels; ++index)
+      for (int64_t index = 0; index < panels; ++index)
+        for (int64_t first = 0; first < block.rows; first += kRows)
           Format::multiply(inputs + first, patch_, panel(index), spills,
-                           {panel(index).steps() + ahead, pace},
+                           {panel(index).steps() + ahead + first / kRows * pace * steps_, pace},
                            tile + first * kBlockColumns + index * kColumns);
+      ahead += kBlockRows / kRows * pace * steps_;
       if constexpr (kCorrects)
         for (int64_t index = 0; risky && index < block.rows; ++index)
           if (char& suspect = suspects[row - first_row + index])

@@ -17,6 +17,7 @@ memory::data_type data_type(const Operand& operand) {
   if (operand.is<float>()) return memory::data_type::f32;
   if (operand.is<int32_t>()) return memory::data_type::s32;
   if (operand.is<int8_t>()) return memory::data_type::s8;
+  if (operand.is<uint16_t>()) return memory::data_type::bf16;  // NumPy has no such type.
   require(operand.is<uint8_t>(), "oneDNN does not take this element type");
   return memory::data_type::u8;
 }

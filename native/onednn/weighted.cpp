@@ -14,12 +14,17 @@ using dnnl::memory;
 
 constexpr size_t kFirstPostOperand = 4;
 
+const std::map<std::string, algorithm> kBinary = {{"add", algorithm::binary_add},
+                                                  {"mul", algorithm::binary_mul},
+                                                  {"max", algorithm::binary_max},
+                                                  {"min", algorithm::binary_min}};
+
+bool is_activation(const std::string& name) {
+  return name != "sum" && name != "prelu" && !kBinary.contains(name);
+}
+
 dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
                         std::vector<Argument>& arguments) {
-  static const std::map<std::string, algorithm> binary = {{"add", algorithm::binary_add},
-                                                          {"mul", algorithm::binary_mul},
-                                                          {"max", algorithm::binary_max},
-                                                          {"min", algorithm::binary_min}};
   const auto names = attributes.texts("post");
   const auto alphas = attributes.numbers("alphas"), betas = attributes.numbers("betas");
   dnnl::post_ops chain;
@@ -38,9 +43,9 @@ dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
       require(slopes.size() == operands[3].shape.at(1), "PReLU needs a slope for each channel");
       chain.append_prelu(1 << 1);
       arguments.push_back({slot | DNNL_ARG_WEIGHTS, next++, describe(slopes)});
-    } else if (binary.contains(name)) {
+    } else if (kBinary.contains(name)) {
       const memory::desc other = describe(operands.at(next));
-      chain.append_binary(binary.at(name), other);
+      chain.append_binary(kBinary.at(name), other);
       arguments.push_back({slot | DNNL_ARG_SRC_1, next++, other});
     } else {
       chain.append_eltwise(activation_algorithm(name), alphas.at(index), betas.at(index));
@@ -62,7 +67,7 @@ Step weighted_step(const Operands& operands, const Attributes& attributes, int64
   fused.set_post_ops(post_ops(operands, attributes, arguments));
 
   const bool pack = attributes.integer("pack");
-  const memory::desc any(given.get_dims(), given.get_data_type(), memory::format_tag::any);
+  const memory::desc any(given.get_dims(), input.get_data_type(), memory::format_tag::any);
   auto chosen = make(input, pack ? any : given, bias, output, fused);
 
   if (pack && usual_batch) {
@@ -140,8 +145,7 @@ template <Factory kMake>
 Step without_leaking(const Operands& operands, const Attributes& attributes) {
   const auto names = attributes.texts("post");
   size_t fused = names.size();
-  const std::set<std::string> joins = {"sum", "prelu", "add", "mul", "max", "min"};
-  while (fused > 0 && !joins.contains(names[fused - 1])) --fused;
+  while (fused > 0 && is_activation(names[fused - 1])) --fused;
   if (fused == names.size() || !has_leaked_enough(operands)) return kMake(operands, attributes);
   Attributes shorter = attributes;
   shorter.values["post"] = std::vector(names.begin(), names.begin() + fused);

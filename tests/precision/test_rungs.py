@@ -1,15 +1,16 @@
 """Each rung, forced."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import corert
 from corert import RefusedError
 from corert.runtime.profile import recorded_run
-from tests.graphs import judge, noise, save
+from tests.graphs import assert_close, judge, noise, save
 from tests.precision.kit import WIDTH, errors, first_column_times, network
 
-LIMITS = {"f32": 1e-5, "int16": 1e-3, "int8": 0.06}
+LIMITS = {"f32": 1e-5, "int16": 1e-3, "bf16": 0.02, "int8": 0.06}
 
 
 def convolutions(folder):
@@ -43,7 +44,7 @@ def test_a_row_gets_the_same_result_beside_any_others(tmp_path, make, rung):
     together = model.run_rows({"x": x})["y"]
     assert errors(together, judge(path)({"x": x})["y"]).max() < LIMITS[rung]
     products = [step.op for step, _ in recorded_run(model, {"x": x}) if "_product" in step.op]
-    assert [op.split("_")[0] for op in products] == ([] if rung == "f32" else [rung] * 3)
+    assert [op.split("_")[0] for op in products] == ([rung] * 3 if "int" in rung else [])
 
     crowd = np.stack([x[0] * np.nan, x[1] * 1e30, x[2], x[3] * np.inf, x[4] * 0, x[5] * 1e-30])
     for result in (model.run_rows({"x": x[2:3]})["y"], model.run_rows({"x": crowd})["y"][2:3]):
@@ -89,11 +90,33 @@ def test_calibration_lets_int8_take_a_channel_that_dwarfs_the_rest(tmp_path):
     assert worst(sample={"x": x[:32]}) < LIMITS["int8"] < 0.5 < worst()
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape", "kernel"),
+    [("MatMul", (33, 70), (70, 50)), ("Conv", (2, 40, 10, 11), (48, 40, 3, 3))],
+)
+def test_bf16_is_float32_on_rounded_inputs_and_weights(tmp_path, layer, shape, kernel):
+    sizes, results = ",".join(map(str, shape[1:])), ",".join("nabc"[: len(shape)])
+    text = f"(float[n,{sizes}] x) => (float[{results}] y) {{ y = {layer}(x, w) }}"
+    x, w = noise(*shape), noise(*kernel)
+    got = corert.compile(save(tmp_path, text, w=w), precision="bf16").run({"x": x})["y"]
+    x, w = (each.astype(ml_dtypes.bfloat16).astype(np.float32) for each in (x, w))
+    assert_close(got, judge(save(tmp_path, text, w=w))({"x": x})["y"])
+
+
+@pytest.mark.parametrize("depth", [1, 3, 6, 37, 200, 1536])
+def test_int16_does_not_overflow_where_one_input_meets_one_weight(tmp_path, depth):
+    """Each row and each column has all its size in one place, so each is as large as it may be."""
+    text = f"(float[n,{depth}] x) => (float[n,16] y) {{ y = MatMul(x, w) }}"
+    spikes = np.eye(8, depth, dtype="f")
+    x = np.concatenate([spikes, -spikes, np.ones((1, depth), "f")])
+    path = save(tmp_path, text, w=x[:16].T.copy())
+    got = corert.compile(path, precision="int16").run({"x": x})["y"]
+    np.testing.assert_allclose(got, judge(path)({"x": x})["y"], atol=1e-3)
+
+
 def test_what_cannot_be_done_is_refused(tmp_path):
     path = network(tmp_path)
-    with pytest.raises(RefusedError, match="no kernels for the precision 'bf16'"):
-        corert.compile(path, precision="bf16")
-    with pytest.raises(RefusedError, match="no kernels for the precision 'bf16'"):
-        corert.Scorer(path, precision="bf16")
+    with pytest.raises(RefusedError, match="no kernels for the precision 'int4'"):
+        corert.compile(path, precision="int4")
     with pytest.raises(RefusedError, match="Give `sample`"):
         corert.compile(path, tolerance=0.01)

@@ -48,6 +48,16 @@ def test_a_looser_tolerance_gives_a_faster_mix(tmp_path):
     assert coarse.safer("why").safer("why").rungs == {"f32": 3}
 
 
+def test_bf16_is_chosen_where_it_beats_int16_and_fits(tmp_path, monkeypatch):
+    path = network(tmp_path)
+    set_speeds(monkeypatch, bf16=0.1)
+    assert chosen(path, 1e-3)[1].rungs == {"int16": 3}
+    choice = chosen(path, 0.03)[1]
+    assert (choice.rungs, choice.safer("why").rungs) == ({"bf16": 3}, {"int16": 3})
+    set_speeds(monkeypatch, bf16=0.6)
+    assert "bf16" not in chosen(path, 0.031)[1].rungs
+
+
 def test_a_layer_is_lowered_only_where_that_is_faster(tmp_path, monkeypatch):
     path = network(tmp_path)
     set_speeds(monkeypatch, slower=[SECOND])

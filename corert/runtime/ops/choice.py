@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from corert.runtime import native
 from corert.runtime.binder import Binder
 from corert.runtime.tensor import Tensor
@@ -23,11 +25,14 @@ def sparse_is_faster(x: Tensor, weights: Tensor) -> bool:
     )
 
 
-def choose(b: Binder, own: Mapping[str, bool]) -> tuple[str | None, list[str]]:
+def choose(
+    b: Binder, x: Tensor, weights: Tensor, own: Mapping[str, bool]
+) -> tuple[str | None, list[str]]:
     """One of our own kernels, or None for oneDNN with the names to prefer there.
 
     `own` holds the kernels that fit the layer, each with whether it beats oneDNN on it.
     """
+    own = own if weights.known and not x.known and x.dtype == np.float32 else {}
     wishes = [wish for wish in b.preferred() if wish not in _OURS_ALONE or wish in own]
     if not wishes:
         return next((kernel for kernel, faster in own.items() if faster), None), []

@@ -9,7 +9,7 @@ from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
 from corert.runtime.ops.choice import choose, sparse_is_faster
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
-from corert.runtime.ops.rungs import lowered
+from corert.runtime.ops.rungs import float_operands, lowered
 from corert.runtime.ops.window import Placement, Window
 from corert.runtime.tensor import Tensor, channels_last
 
@@ -51,13 +51,14 @@ def conv(
     shape, order = (x.shape[0], channels, *placement.outputs), channels_last(x.rank)
     flops = 2 * prod(shape) * prod(weights.shape[1:])
     own = _winograd(x, weights, placement) | {"sparse": sparse_is_faster(x, weights)}
-    kernel, prefer = choose(b, own if groups == 1 and weights.known and not x.known else {})
+    x, weights = float_operands(b, b.arrange(x, order), weights, groups)
+    kernel, prefer = choose(b, x, weights, own if groups == 1 else {})
     weights = b.arrange(weights)
     if groups > 1:
         weights = b.arrange(b.reshape(weights, (groups, channels // groups, *weights.shape[1:])))
     layer = Layer(
         kernel=kernel or "convolution",
-        operands=(b.arrange(x, order), weights, bias and b.arrange(bias)),
+        operands=(x, weights, bias and b.arrange(bias)),
         shape=shape,
         order=order,
         channel_axis=1,

@@ -13,7 +13,7 @@ from corert.runtime.ops.choice import choose, sparse_is_faster
 from corert.runtime.ops.elementwise import binary
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
 from corert.runtime.ops.reduction import reduce
-from corert.runtime.ops.rungs import lowered
+from corert.runtime.ops.rungs import float_operands, lowered
 from corert.runtime.tensor import Tensor
 
 # On AVX2, oneDNN falls short of the peak once the weights outgrow the core's own cache.
@@ -35,10 +35,10 @@ def dense(
         raise ValueError(f"it takes {weights.dtype}[..., {depth}], not {x.dtype}{list(x.shape)}")
     if output := lowered(b, x, weights, bias, extras, post):
         return output
-    rows = b.arrange(b.rows(x))
+    rows, weights = float_operands(b, b.arrange(b.rows(x)), weights)
     faster = native.INSTRUCTION_SET == "avx2" and weights.size >= _OWN_GEMM_FROM_WEIGHTS
     own = {"sparse": sparse_is_faster(x, weights), "gemm": faster}
-    kernel, prefer = choose(b, own if weights.known and not x.known else {})
+    kernel, prefer = choose(b, rows, weights, own)
     layer = Layer(
         kernel=kernel or "dense",
         operands=(rows, b.arrange(weights, weights.order), bias and b.arrange(bias)),

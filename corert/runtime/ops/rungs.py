@@ -1,9 +1,10 @@
 """Runs a float32 layer on the rung that the mix names for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from corert.runtime import native
 from corert.runtime import weights as store
 from corert.runtime.binder import Binder
 from corert.runtime.mix import Rung, Watch, layer_name, may_lower
@@ -16,6 +17,7 @@ from corert.runtime.ops.window import Window
 from corert.runtime.tensor import Tensor, channels_last
 
 _LARGEST_LEVEL = 127
+_BFLOAT16 = Rung("bf16")
 
 
 def lowered(
@@ -28,11 +30,9 @@ def lowered(
     window: Window | None = None,
     groups: int = 1,
 ) -> Tensor | None:
-    """The layer's output, or None where it is to run in float32. A dense layer has no `window`."""
-    rung = b.mix.get(layer_name(b.node.origins)) if b.mix and b.node else None
-    if not rung or x.known or not x.size or not weights.known:
-        return None
-    if not may_lower(weights.shape, groups):
+    """The layer's output, or None unless it is to run in integers. A dense one has no `window`."""
+    rung = _rung(b, x, weights, groups)
+    if rung is None or rung == _BFLOAT16:
         return None
     channel_axis = x.rank - 1 if window is None else 1
     if isinstance(rung, Watch):
@@ -47,6 +47,41 @@ def lowered(
     return int8_layer(
         b, levels, whole, bias, steps, scale, zero, *extras, window=window, groups=groups, post=post
     )
+
+
+def float_operands(b: Binder, x: Tensor, weights: Tensor, groups: int = 1) -> tuple[Tensor, Tensor]:
+    """A dense input and its weights, rounded if the layer is to run in bf16.
+
+    Where the CPU has bf16, the input becomes uint16 bits, and oneDNN rounds the weights as it packs
+    them. Elsewhere both stay float32, which holds their products exactly, so the sums are the same.
+    """
+    if _rung(b, x, weights, groups) != _BFLOAT16:
+        return x, weights
+    if native.HAS_BFLOAT16:
+        bits = b.step("reorder", [x.view([x.size], [1])], [x.size], np.uint16)
+        return bits.view(x.shape, x.strides), weights
+
+    def fill(target: np.ndarray) -> None:
+        rounded = unary("round_to_bfloat16", b, weights).value
+        target.view(np.float32).reshape(weights.shape)[...] = rounded
+
+    stored = _derived(weights, "bf16", 4 * weights.size, fill).view(np.float32)
+    rounded = b.arrange(unary("round_to_bfloat16", b, x), x.order)
+    return rounded.view(x.shape, x.strides), Tensor.constant(stored.reshape(weights.shape))
+
+
+def _rung(b: Binder, x: Tensor, weights: Tensor, groups: int) -> Rung | Watch | None:
+    fits = weights.known and x.size and not x.known and may_lower(weights.shape, groups)
+    return b.mix.get(layer_name(b.node.origins)) if fits and b.mix and b.node else None
+
+
+def _derived(
+    weights: Tensor, form: str, size: int, fill: Callable[[np.ndarray], None]
+) -> np.ndarray:
+    """Bytes that are computed from the weights. The weight store keeps them for later bindings."""
+    assert weights.buffer.array is not None
+    layout = f"{form} {weights.offset} {weights.shape} {weights.strides}"
+    return store.packed(weights.buffer.array, layout, size, fill)
 
 
 def _watch(b: Binder, x: Tensor, channel_axis: int, peaks: np.ndarray) -> None:
@@ -72,7 +107,7 @@ def _input_levels(b: Binder, x: Tensor, channel_axis: int, rung: Rung) -> list[T
 
 
 def _weight_levels(weights: Tensor, groups: int, rung: Rung) -> tuple[Tensor, Tensor]:
-    """Whole numbers, and each output's step. The weight store keeps both for later bindings."""
+    """Whole numbers, and each output's step."""
     outputs, inputs = weights.shape[:2]
 
     def smoothed() -> np.ndarray:
@@ -93,13 +128,11 @@ def _weight_levels(weights: Tensor, groups: int, rung: Rung) -> tuple[Tensor, Te
             whole = np.nan_to_num(np.rint(smoothed() / steps[:, None, None]), posinf=0, neginf=0)
         target.view(np.int8)[:] = whole.clip(-_LARGEST_LEVEL, _LARGEST_LEVEL).reshape(-1)
 
-    source = weights.buffer.array
-    assert source is not None
-    form = f"{weights.offset} {weights.shape} {weights.strides} {groups} {rung.smoothing.hex()}"
+    form = f"{groups} {rung.smoothing.hex()}"
     # Large weights are not read again for their steps, which are padded to a size that is stored.
     size = max(4 * outputs, min(4 * weights.size, store.SHARED_FROM_BYTES))
-    steps = store.packed(source, f"int8 paired steps {form}", size, fill_steps).view(np.float32)[
+    steps = _derived(weights, f"int8 paired steps {form}", size, fill_steps).view(np.float32)[
         :outputs
     ]
-    levels = store.packed(source, f"int8 paired levels {form}", weights.size, fill_levels)
+    levels = _derived(weights, f"int8 paired levels {form}", weights.size, fill_levels)
     return Tensor.constant(levels.view(np.int8).reshape(weights.shape)), Tensor.constant(steps)
