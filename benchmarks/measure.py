@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-TIME_LIMIT = 1800
+TIME_LIMIT = 400
 
 
 class RunError(Exception):

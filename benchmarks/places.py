@@ -30,7 +30,9 @@ class Place:
 def quiet_environment(scratch: Path) -> dict[str, str]:
     """A home folder of its own: with this file in it, Ray asks no cloud who hosts it."""
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    inherited = {k: v for k, v in os.environ.items() if k != "RAY_ADDRESS"}
+    # A checkout needs its bytecode written, as pip wrote that of the installed peers.
+    dropped = ("RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE")
+    inherited = {k: v for k, v in os.environ.items() if k not in dropped}
     return inherited | {
         "HOME": str(scratch),
         "XDG_CACHE_HOME": str(user_cache()),

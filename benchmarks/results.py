@@ -4,8 +4,9 @@ import argparse
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import linear_regression, median
 from typing import Any
 
 Runs = dict[str, list[dict[str, Any]]]
@@ -123,18 +124,46 @@ def summary_table(jobs: Jobs) -> str:
     return f"{markdown(header, rows)}\n\n{_machines(jobs)}"
 
 
+def ramp(run: dict[str, Any]) -> tuple[float, float]:
+    """The seconds that corert took to get going, and its rows a second from then on.
+
+    They are the line through its progress from 10% to 90% of the rows. The process's own start and
+    exit count towards the former.
+    """
+    report = run["report"]
+    points = [(t, rows) for t, rows in report["timeline"] if 0.1 <= rows / report["rows"] <= 0.9]
+    rate, intercept = linear_regression(*zip(*points, strict=True))
+    return run["seconds"] - report["seconds"] - intercept / rate, rate
+
+
+def cluster_table(jobs: Jobs) -> str:
+    """For each job that was run both in one process and on a cluster."""
+    rows = []
+    for name, job in jobs.items():
+        if on_cluster := jobs.get(f"{name}-cluster"):
+            ours, peer = (fastest(on_cluster["runs"], *names) for names in (["corert"], PEERS))
+            starts, rates = zip(*map(ramp, on_cluster["runs"]["corert"]), strict=True)
+            alone = median(ramp(run)[1] for run in job["runs"]["corert"])
+            figures = [f"{median(starts):.1f} s", f"{median(rates) / alone:.0%}"]
+            rows.append([name, ours, peer, _speedup(ours, peer), *figures])
+    header = ["job", "corert", "Ray Data", "against it", "to get going", "rate against one process"]
+    return markdown(header, rows)
+
+
 def main() -> None:
     from benchmarks.chart import draw
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--jobs", nargs="+", help="default: all that the file has")
-    parser.add_argument("--full", action="store_true", help="a line for every contender")
+    table = partial(parser.add_argument, dest="table", action="store_const", default=summary_table)
+    table("--full", const=full_table, help="a line for every contender")
+    table("--cluster", const=cluster_table, help="the jobs on a cluster beside those without")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     options = parser.parse_args()
     saved = json.loads(options.results.read_text())
     jobs = {name: saved[name] for name in options.jobs or saved}
-    print(full_table(jobs) if options.full else summary_table(jobs))
+    print(options.table(jobs))
     if options.chart:
         options.chart.write_text(draw(jobs))
 

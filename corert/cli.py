@@ -1,5 +1,6 @@
 """The `corert` command. Each subcommand imports what it needs, so that the others start quickly."""
 
+import gc
 import io
 import json
 import os
@@ -56,6 +57,7 @@ def _start_lightly() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.platform == "linux":
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+    gc.disable()  # Imports make many objects and no garbage.
     import pyarrow as pa
 
     # Arrow's first array imports pandas, if it can, only to see whether it was given a Series.
@@ -64,6 +66,10 @@ def _start_lightly() -> None:
         pa.array([0])
     finally:
         sys.meta_path.remove(_NoPandas)
+    import corert.job.runner  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
 
 
 def _fail(error: CorertError, words: list[str]) -> int:

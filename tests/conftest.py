@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import benchmarks  # noqa: F401  (turns telemetry off)
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -26,17 +28,7 @@ def _quiet_environment():
     os.environ.update(
         HOME=str(home),
         CORERT_CACHE=os.environ.get("CORERT_TEST_CACHE", str(home / "cache")),
-        RAY_USAGE_STATS_ENABLED="0",
         RAY_worker_niceness="0",  # At Ray's default of 15, actors starve on a busy machine.
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
-        AWS_EC2_METADATA_DISABLED="true",
-        HF_HUB_DISABLE_TELEMETRY="1",
-        DO_NOT_TRACK="1",
-        DAFT_ANALYTICS_ENABLED="0",
-        ORT_DISABLE_TELEMETRY="1",
-        OPENVINO_TELEMETRY_OPTOUT="1",
-        CI="true",  # turns OpenVINO's telemetry off
     )
 
 

@@ -50,7 +50,7 @@ def compile_program(
             )
     facts, inputs = free_the_batch(facts, inputs) or (facts, inputs)
     results = tuple(
-        _inferred(spec, name, facts, inputs)
+        _inferred(spec, name, facts, inputs, axes)
         for spec, name in zip(signature.outputs, facts.graph.outputs, strict=True)
     )
     rows = row_graph(facts, inputs, axes, results)
@@ -98,7 +98,7 @@ def translate(
     except NodeError as error:
         raise _cannot_run(error) from error
     inferred = tuple(
-        _inferred(*pair, facts, inputs) for pair in zip(outputs, graph.outputs, strict=True)
+        _inferred(*pair, facts, inputs, axes) for pair in zip(outputs, graph.outputs, strict=True)
     )
     metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
     return Signature(inputs, inferred, metadata, source.digest(), source.files(), axes), facts
@@ -113,7 +113,11 @@ def _pool(t: Translator, x: Value, mode: str) -> Value:
 
 
 def _inferred(
-    spec: TensorSpec, name: Value, facts: Facts, inputs: Sequence[TensorSpec]
+    spec: TensorSpec,
+    name: Value,
+    facts: Facts,
+    inputs: Sequence[TensorSpec],
+    axes: Mapping[str, int],
 ) -> TensorSpec:
     """An output's sizes as the probes show them, with the file's names for those that vary."""
     shape = facts.shape(name)
@@ -126,7 +130,7 @@ def _inferred(
     ]
     for axis in range(len(sizes) if facts.several else 0):
         if [x.shape[axis] for x in facts.tensors(name)[:2]] == [1, SEVERAL_ROWS]:
-            sizes[axis] = (inputs[0].shape or "?")[batch_axes(inputs)[inputs[0].name]]
+            sizes[axis] = (inputs[0].shape or "?")[axes[inputs[0].name]]
     return replace(spec, shape=tuple(sizes))
 
 

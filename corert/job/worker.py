@@ -21,7 +21,7 @@ PART_BYTES = 256 << 20
 _UPLOADS = 16
 _CHUNK_BYTES = 4 << 20
 _ARRAY_BYTES = 2 << 10
-_CHUNK_SECONDS = 0.5
+_CHUNK_SECONDS = 0.75
 _MOST_CHUNK_ROWS = 1 << 16
 
 
@@ -113,11 +113,14 @@ class Worker:
         """Takes a chunk's worth from the front: small files go to the model together."""
         pieces: list[Piece] = []
         rows = size = 0
-        while spans and (whole or (rows < self._chunk_rows and size < _CHUNK_BYTES)):
+        # A few rows that were left for a chunk of their own would fill no batch.
+        left = sum(span.size for span in spans)
+        limit = left if 2 * left < 3 * self._chunk_rows else self._chunk_rows
+        while spans and (whole or (rows < limit and size < _CHUNK_BYTES)):
             if pieces and not _go_together(pieces[-1].span, spans[0], whole):
                 break
             span = spans.popleft()
-            most = span.size if whole else self._chunk_rows - rows
+            most = span.size if whole else limit - rows
             piece, count = self._read(span, most, chain(spans, ahead))
             if count < span.extent.rows:
                 piece.span, rest = span.split(count)

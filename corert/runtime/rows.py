@@ -14,7 +14,8 @@ from corert.runtime.segment import Segment
 # A batch's activations should stay in the core's own cache. Where the weights are too large for
 # that anyway, a larger batch pays for fetching them.
 _SMALLEST_BATCH_BYTES = 1 << 20
-_LARGEST_BATCH_BYTES = 12 << 20
+_LARGEST_BATCH_BYTES = 20 << 20
+_FLOPS_TO_REPAY_A_BYTE = 100
 _ROW_GRAIN = 48  # Whole register tiles.
 _MOST_ROWS = 1008
 
@@ -94,8 +95,11 @@ def _run_alone(rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace) -> 
 
 
 def _fastest_batch(single: Segment) -> int:
-    room = min(max(single.constant_bytes // 4, _SMALLEST_BATCH_BYTES), _LARGEST_BATCH_BYTES)
-    rows = max(1, room // max(single.arena_bytes, 1))
+    row_bytes = max(single.arena_bytes, 1)
+    repaying = _FLOPS_TO_REPAY_A_BYTE * single.constant_bytes // max(single.flops, 1)
+    rows = max(
+        1, _SMALLEST_BATCH_BYTES // row_bytes, min(repaying, _LARGEST_BATCH_BYTES // row_bytes)
+    )
     return rows if rows < _ROW_GRAIN else rows - rows % _ROW_GRAIN
 
 

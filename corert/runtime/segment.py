@@ -84,6 +84,7 @@ class Segment:
                 self.results[name] = _result_tensor(binder, tensor)
                 externals.append(self.results[name].buffer)
         self._emitted = binder.steps
+        self.flops = sum(step.flops for step in binder.steps)
         self.arena_bytes = lay_out(binder.steps)
         self._build(externals)
 

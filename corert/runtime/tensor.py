@@ -154,6 +154,12 @@ def positive_axis(axis: int, rank: int) -> int:
     return int(axis) % rank
 
 
+def is_per_channel(shape: Shape, rank: int, axis: int, channels: int) -> bool:
+    """Whether this shape broadcasts as one value, or as one for each channel along `axis`."""
+    aligned = (1,) * (rank - len(shape)) + shape
+    return len(shape) <= rank and aligned[axis] == prod(shape) in (1, channels)
+
+
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):

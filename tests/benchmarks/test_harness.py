@@ -114,3 +114,9 @@ def test_every_contender_agrees_on_a_small_table(shared_data, tmp_path, monkeypa
     options = ["--jobs", "table", "--scale", "0.001", "--rounds", "1", "--save", str(saved)]
     assert jobs.main([str(shared_data), *options]) == 0
     assert len(json.loads(saved.read_text())["table"]["runs"]) == 12
+
+
+def test_the_start_and_the_rate_come_from_the_steady_part_of_a_run():
+    timeline = [(0.5, 0), *((2 + step, 100 * step) for step in range(11)), (14, 1000)]
+    run = {"seconds": 15, "report": {"seconds": 14, "rows": 1000, "timeline": timeline}}
+    assert results.ramp(run) == pytest.approx((3, 100))

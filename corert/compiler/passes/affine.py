@@ -5,6 +5,7 @@ import numpy as np
 from corert.compiler.builder import Value
 from corert.compiler.rewriter import Rewriter, either_way
 from corert.runtime.program import Node
+from corert.runtime.tensor import is_per_channel
 
 
 def fold_affine(r: Rewriter, node: Node) -> Value | None:
@@ -67,7 +68,6 @@ def fold_affine(r: Rewriter, node: Node) -> Value | None:
 
 
 def channel_vector(constant: np.ndarray, rank: int, axis: int, channels: int) -> np.ndarray | None:
-    aligned = (1,) * (rank - constant.ndim) + constant.shape
-    if constant.ndim > rank or aligned[axis] != constant.size or constant.size not in (1, channels):
+    if not is_per_channel(constant.shape, rank, axis, channels):
         return None
     return np.broadcast_to(constant.ravel(), channels)

@@ -8,7 +8,7 @@ from corert.runtime.binder import Binder
 from corert.runtime.operator import Mixing, all_axes
 from corert.runtime.ops.elementwise import ACTIVATIONS, binary, rectifies, unary
 from corert.runtime.program import Shape
-from corert.runtime.tensor import Tensor, dense_strides
+from corert.runtime.tensor import Tensor, dense_strides, is_per_channel
 
 PostOp = tuple[str, float, float]
 """A function, alpha and beta. A binary one takes the layer's next extra input, times alpha."""
@@ -123,12 +123,7 @@ def apply_post_ops(
 def _channel_vector(b: Binder, extra: Tensor, layer: Layer) -> Tensor | None:
     """A value for each channel, or a single one, as the kernel takes it."""
     rank, channels = len(layer.shape), layer.shape[layer.channel_axis]
-    aligned = (1,) * (rank - extra.rank) + extra.shape
-    if (
-        extra.rank > rank
-        or aligned[layer.channel_axis] != extra.size
-        or extra.size not in (1, channels)
-    ):
+    if not is_per_channel(extra.shape, rank, layer.channel_axis, channels):
         return None
     vector = b.arrange(b.reshape(extra, (extra.size,)).broadcast((channels,)))
     shape = (1, channels) + (1,) * (len(layer.kernel_shape) - 2)
