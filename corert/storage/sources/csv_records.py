@@ -4,6 +4,7 @@ Arrow's parser is lenient about quotes: one left open swallows the rows after it
 only text that this stricter grammar accepts.
 """
 
+import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -73,6 +74,8 @@ class Grammar:
 
     def count_plain(self, text: bytes) -> int | None:
         """How many records are not blank, if Arrow would see the same records and values."""
+        if text.startswith(codecs.BOM_UTF8):  # Arrow drops it, even in the midst of a file.
+            return None
         text = text if text.endswith((b"\n", b"\r")) else text + b"\n"
         ends = self._ends(text)
         if ends is None or not len(ends) or ends[-1] != len(text) - 1:
@@ -93,10 +96,12 @@ class Grammar:
         ends = np.flatnonzero(breaks | (codes == ord("\r")) if b"\r" in text else breaks)
         if not self.quoted or b'"' not in text:
             return ends
-        # A doubled quote looks like the end of one field that touches the start of another.
         quotes = np.flatnonzero(codes == ord('"'))
-        outside = np.append(quotes[::2] - 1, quotes[1::2] + 1).clip(0, len(text) - 1)
-        if not np.isin(codes[outside], list(b'"\r\n' + self.delimiter.encode())).all():
+        outside = np.append(quotes[::2] - 1, quotes[1::2] + 1)
+        neighbours = codes[outside[(outside >= 0) & (outside < len(text))]]
+        # A doubled quote looks like the end of one field that touches the start of another.
+        allowed = b"\r\n" + self.delimiter.encode() + (b"" if self.backslash else b'"')
+        if not np.isin(neighbours, list(allowed)).all():
             return None
         return ends[np.searchsorted(quotes, ends) % 2 == 0]
 

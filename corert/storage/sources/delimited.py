@@ -41,7 +41,7 @@ def read(
             if not block.rows:
                 continue
             rows = _parse(dialect, text, columns) if block.clean else None
-            if rows is None:
+            if rows is None or len(rows) != block.rows:
                 rows = _parse_by_record(handle, dialect, block, text, columns)
             yield apply_types(rows, layout.schema, handle.options.decimal)
 

@@ -35,7 +35,7 @@ class Block(NamedTuple):
     """The number of its first line, from 1."""
     rows: int = 0
     clean: bool = False
-    """Whether Arrow's own parser reads it correctly."""
+    """Whether Arrow's own parser may be tried: it reads the block correctly, or fails."""
 
 
 def splits_of(blocks: Sequence[Block]) -> tuple[int, ...]:
@@ -47,6 +47,7 @@ def count_lines(text: bytes) -> int:
 
 
 def _count_many_lines(text: bytes) -> int:
+    """As `count_lines`, which is the faster for one record and the slower for a block."""
     if b"\r" in text:
         return count_lines(text)
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
