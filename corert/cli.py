@@ -53,7 +53,7 @@ class _NoPandas:
 
 
 def _start_lightly() -> None:
-    """Settings for the whole process, which must come before NumPy and Arrow load."""
+    """Imports what a job needs, under process-wide settings that NumPy and Arrow read at load."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.platform == "linux":
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
@@ -68,7 +68,7 @@ def _start_lightly() -> None:
         sys.meta_path.remove(_NoPandas)
     import corert.job.runner  # noqa: F401
 
-    gc.freeze()
+    gc.freeze()  # Later collections need not walk the modules either.
     gc.enable()
 
 
@@ -190,11 +190,11 @@ def _compile(arguments: Namespace) -> "Model":
     spec = make_spec(job_settings(arguments) | {"input": "unused"})
     files = locate(spec.model)
     Runner(spec, files).describe()  # This registers the custom operators.
-    preferred = {key: names.split(",") for key, names in pairs(spec.implementations).items()}
+    preferred = pairs(spec.implementations)
     program = load_program(files.onnx)
     layers = lowerable_layers(program.graph) if spec.forced_rung else {}
     mix = dict.fromkeys(layers, Rung(str(spec.forced_rung)))
-    return Model(program, spec.max_batch, spec.threads, implementations=preferred or None, mix=mix)
+    return Model(program, spec.max_batch, spec.threads, implementations=preferred, mix=mix)
 
 
 _COMMANDS: dict[str, Any] = {

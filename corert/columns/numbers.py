@@ -31,12 +31,13 @@ class _Input:
     shape: Shape
     from_lists: bool
     as_they_are: list[bool]
-    """For each feature, `takes_as_it_is`."""
+    """For each feature, whether its column can be fed as it is when it has no null."""
 
     def read(self, arrays: list[pa.Array], rows: np.ndarray, findings: Findings) -> Feed | Tensors:
         first = self.features[0]
         if self.from_lists:
             return read_tensors(arrays[0], first, self.shape, rows, findings)
+        # DLPack gives the same view as `to_numpy`, with less Python for each of many columns.
         columns = [
             np.from_dlpack(array)
             if as_it_is and not array.null_count

@@ -25,7 +25,6 @@ class Catalog:
     def __init__(self, source: Source, output: Folder | None) -> None:
         self.source = source
         scheme = _SCHEMES.get(source.filesystem.type_name, "")
-        self._remote = source.filesystem.type_name != "local"
         same_store = output and output.filesystem.type_name == source.filesystem.type_name
         exclude = _as_seen_from(source.root, output) if output and same_store else None
         if exclude and f"{source.root}/".startswith(f"{exclude}/"):
@@ -46,13 +45,17 @@ class Catalog:
 
     def describe(self, files: list[InputFile]) -> list[Layout]:
         new = [file for file in files if file.name not in self.layouts]
-        large = any(file.size > _LARGE_FILE_BYTES for file in new)
-        # Half of the time for a small file on a disk is Python's.
-        threads = _REMOTE_THREADS if self._remote else min(allowed_cpus(), 64 if large else 2)
-        if large and not all(file.name.endswith(".parquet") for file in new):
-            threads = min(threads, 2 * allowed_cpus())
-        in_parallel(self._describe, new, threads)
+        in_parallel(self._describe, new, self._threads_to_describe(new))
         return [self.layouts[file.name] for file in files]
+
+    def _threads_to_describe(self, files: list[InputFile]) -> int:
+        large = any(file.size > _LARGE_FILE_BYTES for file in files)
+        if not self.source.remote:
+            # Half of the time for a small file on a disk is Python's.
+            return min(allowed_cpus(), 64 if large else 2)
+        # Of a Parquet file only the footer is read. Any other is scanned, which takes a CPU.
+        scans = large and not all(file.name.endswith(".parquet") for file in files)
+        return min(_REMOTE_THREADS, 2 * allowed_cpus()) if scans else _REMOTE_THREADS
 
     def _describe(self, file: InputFile) -> None:
         with watching(self.source, file, file.path):

@@ -15,6 +15,11 @@ def allowed_cpus(root: Path = Path("/")) -> int:
     return max(1, math.floor(min([cpus or 1, *_quotas(root)])))
 
 
+def fitting_workers(threads: int) -> int:
+    """How many workers of so many threads this process has CPUs for. At least one."""
+    return max(1, allowed_cpus() // threads)
+
+
 def _quotas(root: Path) -> Iterator[float]:
     membership = root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else ():

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from corert.job.cpus import allowed_cpus
+from corert.job.cpus import fitting_workers
 from corert.job.flight import FlightRecorder
 from corert.job.pool import Pool
 from corert.job.progress import Progress
@@ -51,18 +51,15 @@ class Placement:
             self._cluster.close()
 
     def _local_workers(self) -> int:
-        return self._spec.workers or _fitting(self._spec)
+        return self._spec.workers or fitting_workers(self._spec.threads)
 
 
 def expected_workers(spec: JobSpec) -> int:
     """How many will work at once. A cluster's size is not known until its actors start."""
     if (spec.address or _surrounding_cluster() or "none") in ("none", "local"):
-        return min(spec.workers or _fitting(spec), _fitting(spec))
+        fitting = fitting_workers(spec.threads)
+        return min(spec.workers or fitting, fitting)
     return spec.workers or _USUAL_CLUSTER_WORKERS
-
-
-def _fitting(spec: JobSpec) -> int:
-    return max(1, allowed_cpus() // spec.threads)
 
 
 def _surrounding_cluster() -> str | None:

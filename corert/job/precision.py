@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from corert.columns.tolerance import choose, distrust
 from corert.errors import CorertError
-from corert.job.cpus import allowed_cpus
+from corert.job.cpus import fitting_workers
 from corert.job.placement import expected_workers
 from corert.job.sampling import Sampler
 from corert.job.spec import JobSpec
@@ -75,7 +75,7 @@ def precision_report(prepared: "Prepared", checks: Checks) -> dict[str, Any]:
 def _scale(spec: JobSpec, prepared: "Prepared") -> Scale:
     rows = sum(span.extent.rows for span in prepared.plan.spans if span.file)
     workers = expected_workers(spec)
-    return Scale(rows, workers, cores=max(1, min(workers, allowed_cpus() // spec.threads)))
+    return Scale(rows, workers, cores=min(workers, fitting_workers(spec.threads)))
 
 
 def _rows_key(prepared: "Prepared") -> object:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from corert.columns.bound import BoundScorer
 from corert.errors import CorertError
 from corert.job.catalog import Catalog
-from corert.job.cpus import allowed_cpus, library_threads
+from corert.job.cpus import allowed_cpus, fitting_workers, library_threads
 from corert.job.prepare import Prepared, check, prepare
 from corert.job.progress import Progress
 from corert.job.report import Report
@@ -47,7 +47,7 @@ def preview(spec: JobSpec) -> Report:
         sample = _score_first_rows(spec, prepared, progress)
     table, encoded = sample.table, _encode(prepared, sample.table)
     overhead = len(_encode(prepared, table.slice(0, 0)))
-    rows, fitting = prepared.plan.rows, max(1, allowed_cpus() // spec.threads)
+    rows, fitting = prepared.plan.rows, fitting_workers(spec.threads)
     workers = spec.workers or fitting
     workers = min(workers, fitting) if spec.address in (None, "none", "local") else workers
     counters = prepared.bound.take_counters()

@@ -84,12 +84,9 @@ class Progress:
         if total and not self._redraws:
             self._write(f"Scoring {counted(total, 'row')}", keep=True)
 
-    def update(
-        self, done: int, errors: int = 0, workers: int = 0, total: int | None = None
-    ) -> None:
+    def update(self, done: int, errors: int = 0, workers: int = 0) -> None:
         """The figures of this run so far."""
         self._stage, self._done, self._errors, self._workers = "", done, errors, workers
-        self._total = self._total if total is None else total
         now = self._seconds()
         if not self._points or now - self._points[-1][0] >= self._spacing:
             self._points.append((now, done))

@@ -17,7 +17,7 @@ _BATCHES_AHEAD = 4
 class Reader:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._remote = task.source.filesystem.type_name != "local"
+        self._remote = task.source.remote
         self._files: dict[str, _File] = {}
         self._closed: list[_File] = []
 

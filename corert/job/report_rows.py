@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from corert.errors import RefusedError
-from corert.storage.sources import InputFile, Source, open_source
+from corert.storage.sources import open_source
 from corert.storage.sources.options import ReadOptions
 from corert.storage.sources.partitions import partition_of
 
@@ -16,11 +16,6 @@ if TYPE_CHECKING:
     import pandas
 
 _CELL_WIDTH = 40
-
-
-def output_parts(output: str) -> tuple[Source, list[InputFile]]:
-    source = open_source(output, ReadOptions(format="parquet"))
-    return source, source.list().files
 
 
 def read_output(output: str, limit: int | None = None) -> pa.Table:
@@ -36,8 +31,8 @@ def read_output(output: str, limit: int | None = None) -> pa.Table:
 
 
 def _tables(output: str) -> Iterator[pa.Table]:
-    source, files = output_parts(output)
-    for file in files:
+    source = open_source(output, ReadOptions(format="parquet"))
+    for file in source.list().files:
         layout = source.describe(file)
         if not layout.rows:
             yield layout.schema.empty_table()

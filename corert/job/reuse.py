@@ -24,7 +24,9 @@ class Hasher:
         types = [task.read_schema.field(name).type for name in self._columns]
         self._optional = not task.reusable
         # Texts and pictures nearly always repay it, so they get longer to show that.
-        self._free_seconds = 0.01 if len(types) > 2 or all(map(_is_numeric, types)) else 0.2
+        # More columns than a pair of texts has are features, even where CSV gives them as text.
+        features = len(types) > 2 or all(map(_is_numeric, types))
+        self._free_seconds = 0.01 if features else 0.2
         self._trial_rows = max(_TRIAL_CELLS // max(len(types), 1), 256)
         self._on = task.bound.sequence_key is None
         self._began: float | None = None

@@ -143,7 +143,7 @@ class Runner:
         self._progress.begin(plan.rows, self._publish)
         if not plan.replaces:
             output.mark(complete=False)
-        remote = folder.remote or prepared.source.filesystem.type_name != "local"
+        remote = folder.remote or prepared.source.remote
         seats = Seats(plan.spans, prepared.sequences, pool.step_overhead + 0.01 * remote)
         committer = Committer(output, settings, not plan.replaces, events)
         allowed = self._spec.allowed_errors(plan.rows + sum(part.rows for part in plan.standing))

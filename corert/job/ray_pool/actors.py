@@ -42,7 +42,7 @@ class RayPool:
         self._shared = {}
         if not task.folder.remote:
             self._shared[f"the output folder {task.folder}"] = task.folder.path(marker)
-        if task.source.filesystem.type_name == "local":
+        if not task.source.remote:
             self._shared[f"the input {task.source}"] = task.source.root
         self._actors: dict[int, Any] = {}
         self._lacking_model: SimpleQueue[int] = SimpleQueue()

@@ -81,6 +81,7 @@ def once_for_a_schema(function: Callable[..., T]) -> Callable[..., T]:
     """Keeps the last result for as long as the first two arguments are the very same objects.
 
     Files that are alike share one schema object, and a small file has more columns than rows.
+    The result serves other files, so it must follow from those two arguments alone.
     """
     last: tuple[Any, ...] = (None, None, None)
 

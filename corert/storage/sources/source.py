@@ -60,6 +60,7 @@ class Source:
         self, filesystem: FileSystem, scheme: str, places: list[_Place], options: ReadOptions
     ) -> None:
         self.filesystem = filesystem
+        self.remote = filesystem.type_name != "local"
         self.root: str = posixpath.commonpath([place.folder for place in places])
         """The folder that file names are relative to."""
         self._scheme = scheme
