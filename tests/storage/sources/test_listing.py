@@ -34,6 +34,11 @@ def test_files_that_are_passed_over_are_named(tmp_path):
     assert "labels.csv, notes.txt" in listing.notes[0]
 
 
+def test_every_kind_of_picture_that_can_be_decoded_is_read(tmp_path):
+    pictures = [f"a.{ending}" for ending in ("avif", "bmp", "gif", "jpeg", "png", "tiff", "webp")]
+    assert names(touch(tmp_path, *pictures)) == pictures
+
+
 def test_two_table_formats_need_a_choice(tmp_path):
     touch(tmp_path, "a.csv", "a.parquet", "about.json")
     with pytest.raises(RefusedError, match=r"several formats.*--format"):
