@@ -72,6 +72,19 @@ def test_every_kind_of_number(tmp_path):
     assert values == [[1, 200, 1.25, 0.5, 7, 100], [0, 1, -3, 2, 8, 1]]
 
 
+@pytest.mark.parametrize("model_type", ["float", "double"])
+def test_sliced_columns_of_every_width_with_nulls_outside_the_slice(tmp_path, model_type):
+    kinds = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    kinds += ["float16", "float32", "float64"]
+    rows = np.arange(11 * len(kinds)).reshape(11, -1)
+    columns = {
+        kind: pa.array(column.astype(kind), mask=np.arange(11) == 1)[3:]
+        for kind, column in zip(kinds, rows.T, strict=True)
+    }
+    model = tiny.identity(tmp_path, f"n,{len(kinds)}", model_type)
+    assert fed(model, columns, column=kinds)[0] == rows[3:].tolist()
+
+
 def test_a_null_is_never_a_silent_zero(tmp_path):
     model = tiny.identity(tmp_path, "n,2")
     columns = {"a": [1, None, 3, 4, 5], "b": ["+1", "2", "NA", "", "1,5"]}

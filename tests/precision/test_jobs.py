@@ -124,6 +124,23 @@ def test_odd_rows_at_the_end_of_the_input_shape_the_mix(job):
     assert job.worst_of_whole() <= TOLERANCE
 
 
+@pytest.mark.parametrize("tolerance", [1e-3, 0.05])
+def test_a_column_near_a_million_does_not_drown_one_of_zeros_and_ones(
+    tmp_path, monkeypatch, tolerance
+):
+    set_speeds(monkeypatch, bf16=0.4)
+    job = TolerantJob(tmp_path)
+    job.x = USUAL.copy()
+    job.x[:, 0], job.x[:, 1] = np.rint(1e6 + 1e4 * USUAL[:, 0]), USUAL[:, 1] > 0
+    table = table_of(job.x)
+    for place, name, kind in (1, "f0", "int64"), (2, "f1", "int8"):
+        table = table.set_column(place, name, table[name].cast(kind))
+    job.write("a.parquet", table)
+    about = job.score(tolerance=tolerance).precision
+    assert about["mix"] and not about["mixes_failed"]
+    assert job.worst_of_whole() <= tolerance
+
+
 @pytest.mark.parametrize("address", ["none", pytest.param("local", marks=pytest.mark.slow)])
 def test_all_that_a_failed_mix_wrote_is_scored_again(job, address):
     job.score(address=address)
