@@ -44,7 +44,7 @@ def read(
             reader = _open(file)
         else:
             reader = _open(file, prefetch, 0 if prefetch else buffer_size)
-        selection = _select(layout.schema, columns, reader)
+        selection = _select(layout.schema, columns)
         for group in range(split, reader.num_row_groups):
             yield from _read_group(reader, group, selection)
 
@@ -62,13 +62,21 @@ def _open(file: pa.NativeFile, prefetch: bool = False, buffer_size: int = 0) -> 
 
 
 @once_for_a_schema
-def _select(schema: pa.Schema, columns: list[str], reader: pq.ParquetReader) -> _Selection:
+def _select(schema: pa.Schema, columns: list[str]) -> _Selection:
     # By position, since a dot in a name would be taken for a path into a struct.
     wanted = set(columns)
-    leaves = [index for index, path in enumerate(reader.column_paths) if path[0] in wanted]
+    owners = [field.name for field in schema for _ in range(_count_leaves(field.type))]
+    leaves = [index for index, name in enumerate(owners) if name in wanted]
     kinds = [schema.field(name).type for name in columns]
     fixed = all(map(pa.types.is_primitive, kinds))
     return _Selection(leaves, sum(max(1, kind.bit_width // 8) for kind in kinds) if fixed else None)
+
+
+def _count_leaves(kind: pa.DataType) -> int:
+    """How many of Parquet's columns hold one of this type."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _count_leaves(kind.storage_type)
+    return sum(_count_leaves(kind.field(index).type) for index in range(kind.num_fields)) or 1
 
 
 def _read_group(reader: pq.ParquetReader, group: int, selection: _Selection) -> Iterator[Rows]:

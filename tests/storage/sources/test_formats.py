@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from corert.errors import RefusedError
-from corert.storage.sources import open_source, text_blocks
+from corert.storage.sources import open_source, parquet, text_blocks
 from corert.storage.sources.base import BATCH_BYTES
 from tests.storage.sources.reading import read
 
@@ -133,3 +133,36 @@ def test_data_in_memory_is_identified_by_content():
 def test_what_is_not_a_table_is_refused(data):
     with pytest.raises(RefusedError, match="Arrow"):
         open_source(data)
+
+
+def test_a_column_is_found_behind_nested_ones(tmp_path):
+    pair = pa.struct({"a": pa.int8(), "b": pa.list_(pa.struct({"c": pa.int8(), "d": pa.null()}))})
+    kinds = [
+        pair,
+        pa.map_(pa.string(), pair),
+        pa.list_(pair, 1),
+        pa.dictionary(pa.int8(), pa.string()),
+        pa.opaque(pair, "name", "vendor"),
+        pa.fixed_shape_tensor(pa.float32(), [2, 2]),
+    ]
+    columns = {f"c{index}": pa.nulls(0, kind) for index, kind in enumerate(kinds)}
+    schema = pa.schema({**{name: each.type for name, each in columns.items()}, "x": pa.int64()})
+    pq.write_table(schema.empty_table(), tmp_path / "a.parquet")
+    with pq.ParquetFile(tmp_path / "a.parquet") as file:
+        paths = file.reader.column_paths
+        for name in schema.names:
+            expected = [index for index, path in enumerate(paths) if path[0] == name]
+            assert parquet._select(file.schema_arrow, [name]).leaves == expected
+
+
+def test_a_file_that_is_rewritten_does_not_mislead_the_reading_of_others(tmp_path):
+    table = pa.table({"id": [1], "x": [2], "z": [3]})
+    for name in "ab":
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+    source = open_source(tmp_path)
+    first, second = source.list().files
+    layout, wanted = source.describe(first), table.select(["id", "x"])
+    pq.write_table(table.select(["z", "x", "id"]), tmp_path / "a.parquet")
+    schema = wanted.schema
+    list(source.open(first, layout, schema).read(0, 1))
+    assert next(source.open(second, layout, schema).read(0, 1)).table == wanted
