@@ -36,6 +36,7 @@ def converted(spec: TensorSpec, value: Any) -> np.ndarray:
 
 
 def prepare(spec: TensorSpec, value: Any, batch_axis: int | None, columns: bool = False) -> Feed:
+    """A feed of the input's shape. With `columns`, a list holds columns, and not rows."""
     feed = _columns(spec, value) if columns and isinstance(value, list) else converted(spec, value)
     if spec.shape is not None and (
         len(spec.shape) != len(feed.shape)
@@ -49,13 +50,17 @@ def prepare(spec: TensorSpec, value: Any, batch_axis: int | None, columns: bool 
 
 
 def _columns(spec: TensorSpec, vectors: list[np.ndarray]) -> Columns:
-    if len({vector.shape for vector in vectors}) != 1 or vectors[0].ndim != 1:
-        raise InputError(f"The columns of {spec.name} must be vectors of one length.")
+    shapes = {vector.shape if isinstance(vector, np.ndarray) else () for vector in vectors}
+    if len(shapes) != 1 or len(shapes.pop()) != 1:
+        raise InputError(
+            f"A list holds the columns of {spec.name}, which must be NumPy vectors of one length. "
+            "Give rows as one array."
+        )
     direct = _NATIVE_TYPES if compute_type(spec.dtype).kind == "f" else ()
     vectors = [
         vector
         if vector.dtype in direct and (flags := vector.flags).aligned and flags.c_contiguous
-        else converted(spec, vector).copy()
+        else np.ascontiguousarray(converted(spec, vector))
         for vector in vectors
     ]
     types = "".join([vector.dtype.char for vector in vectors])

@@ -89,6 +89,14 @@ def test_a_wrong_feed_is_named(network, feeds, message):
         corert.compile(network).run(feeds)
 
 
+@pytest.mark.parametrize(
+    "columns", [[], [[0.0] * 96] * 96, [noise(2)] * 95 + [noise(3)], [noise(2, 1)] * 96]
+)
+def test_a_list_that_is_not_of_columns_is_refused(network, columns):
+    with pytest.raises(corert.InputError, match="columns of x"):
+        corert.compile(network).run_rows({"x": columns})
+
+
 def test_an_integer_input_refuses_fractions(tmp_path):
     model = corert.compile(save(tmp_path, "(int32[n] x) => (int32[n] y) { y = Neg(x) }"))
     assert model.run({"x": [2.0]})["y"].tolist() == [-2]
