@@ -55,6 +55,7 @@ def test_damaged_models_run_or_are_refused(seeds, tmp_path, monkeypatch):
         ("y = Softmax <axis = 5> (x)", 21, "axis 5 is outside"),
         ("y = Concat (x, x)", 21, "lacks its attribute axis"),
         ("y = MatMul (x, x)", 21, "do not multiply"),
+        ("u = Cast <to = 4> (x) y = MaxPool <kernel_shape = [1]> (u)", 21, "not uint16"),
         ("y = Add (x, x)", 6, "uses opset 6"),
         ("y = Add (x, x)", 999, "uses opset 999"),
     ],

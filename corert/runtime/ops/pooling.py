@@ -20,6 +20,8 @@ from corert.runtime.tensor import Tensor, channels_last
 @operator("pool", first_input(lambda x, attributes: range(2, x.rank)))
 def pool(b: Binder, x: Tensor, *, kind: str, kernel: Shape, window: Window) -> Tensor:
     """`kind` is max, sum, average or average_with_padding."""
+    if x.dtype == np.uint16:  # oneDNN would take it for bf16.
+        raise ValueError(f"it runs on float32, int8 or uint8, not {x.dtype}")
     placement = window.place(x.shape[2:], kernel)
     if window.auto_pad.startswith("SAME") and any(
         (size - 1) % stride > width + (window.auto_pad == "SAME_LOWER")
