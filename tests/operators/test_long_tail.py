@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 
-from corert import ModelError, backend
+from corert import InputError, ModelError, backend
 from corert.compiler.fallback import LONG_TAIL
+from corert.runtime import binder
 from tests.operators.kit import (
     Fed,
     batches_rows,
     check,
     check_rows,
+    f32,
     floats,
     i64,
     ops_of,
@@ -54,6 +56,29 @@ def test_the_long_tail_agrees_with_onnx_runtime(op):
     if LONG_TAIL[op] and inputs[0] is not WORDS:
         assert batches_rows(compiled)
         check_rows(model, feeds, compiled)
+
+
+ONE, PLACE = rows(1, 1, 1, 1), Fed(i64([[[0]]]))
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("Col2Im", [rows(1, 1, 1), i64(200, 200), i64(1, 1)], {"strides": [200, 200]}),
+        ("DFT", [rows(1, 8, 1), np.array(40_000)], {}),
+        ("GridSample", [rows(1, 200, 1, 1), rows(1, 10, 10, 2)], {}),
+        ("MaxUnpool", [ONE, PLACE], {"kernel_shape": [200, 200]}),
+        ("MaxUnpool", [ONE, PLACE, i64(1, 1, 200, 200)], {"kernel_shape": [1, 1]}),
+        ("MelWeightMatrix", [Fed(80, None), *map(np.array, (512, 8192)), *f32(0, 4096)], {}),
+        ("STFT", [rows(1, 400, 1), np.array(1), floats(200)], {}),
+        ("TfIdfVectorizer", [Fed(i64([1, 2]))], GRAMS | {"ngram_indexes": [0, 1, 40_000]}),
+    ],
+)
+def test_the_long_tail_keeps_to_the_largest_tensor(op, inputs, attributes, monkeypatch):
+    monkeypatch.setattr(binder, "LARGEST_TENSOR_BYTES", 1 << 16)
+    model, feeds = single(op, *inputs, **attributes)
+    with pytest.raises(InputError, match=f"node {op}:n0_0.*cannot be held"):
+        backend.run_model(model, feeds)
 
 
 def test_an_op_that_the_standard_defines_by_others_runs_natively():
