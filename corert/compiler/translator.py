@@ -145,7 +145,7 @@ class Translator(Builder):
         self.scope, self.opsets = scope, opsets
         self._depth += 1
         try:
-            for node in _in_order(list(nodes)):
+            for node in in_order(list(nodes)):
                 self.node = node
                 self.origins = (
                     f"{node.op_type}:{node.name or ','.join(map(str, node.output))}",
@@ -238,17 +238,17 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
-def names_read(node: onnx.NodeProto) -> list[str]:
+def _names_read(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and all that the graphs inside it mention."""
     inner = [a.g for a in node.attribute if a.type == AttributeProto.GRAPH]
     return [
         *node.input,
-        *(name for graph in inner for each in graph.node for name in names_read(each)),
+        *(name for graph in inner for each in graph.node for name in _names_read(each)),
         *(value.name for graph in inner for value in graph.output),
     ]
 
 
-def _in_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+def in_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """The file's order, but for nodes that it lists after their users. Some converters do that."""
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     ordered, seen = [], set()
@@ -261,7 +261,7 @@ def _in_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
             seen.add(index)
             stack.append((index, True))
             stack += [
-                (producers[name], False) for name in names_read(nodes[index]) if name in producers
+                (producers[name], False) for name in _names_read(nodes[index]) if name in producers
             ]
     return ordered
 

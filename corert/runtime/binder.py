@@ -188,9 +188,7 @@ class Binder:
         return output
 
     def cast(self, x: Tensor, dtype: Any) -> Tensor:
-        return (
-            x if x.dtype == dtype else self.arrange(x, None if 0 in x.strides else x.order, dtype)
-        )
+        return x if x.dtype == dtype else self.arrange(x, x.result_order, dtype)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         return x.reshaped(shape) or self.arrange(x).view(shape, dense_strides(shape))

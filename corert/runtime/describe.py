@@ -7,7 +7,7 @@ from typing import Any
 from corert.errors import InputError
 from corert.runtime import native
 from corert.runtime.model import Model
-from corert.runtime.profile import example_feeds, recorded_run, step_cells, table
+from corert.runtime.profile import STEP_HEADING, example_feeds, recorded_run, step_cells, table
 from corert.runtime.program import TensorSpec
 
 
@@ -44,8 +44,7 @@ def render_description(description: Mapping[str, Any]) -> str:
         for spec in description[role]
     ]
     steps = description["steps"]
-    heading = ("step", "implementation", "precision", "layout", "output", "nodes")
-    lines += ["", table([heading, *map(step_cells, steps)]), ""]
+    lines += ["", table([STEP_HEADING, *map(step_cells, steps)]), ""]
     lines.append(
         f"{len(steps)} steps, {sum(step['long_tail'] for step in steps)} of them in Python. "
         f"Batching: {description['batching']}. "

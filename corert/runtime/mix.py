@@ -9,7 +9,7 @@ from corert.runtime.program import Graph
 
 _LAYER_OPERATORS = ("dense", "conv", "banded_convs")
 _LAYER_TYPES = ("Conv:", "MatMul:", "Gemm:")
-# The integer kernels round a group's outputs up to whole tiles.
+# The integer kernels round a group's outputs up to whole tiles, so a narrow one is not worth it.
 _LEAST_GROUP_OUTPUTS = 8
 
 

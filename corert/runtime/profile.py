@@ -15,6 +15,9 @@ from corert.runtime.model import Model
 from corert.runtime.program import Graph, Node, listed
 from corert.runtime.segment import StepInfo
 
+STEP_HEADING = ("step", "implementation", "precision", "layout", "output", "nodes")
+"""Of `step_cells`."""
+
 _MEASURING_SECONDS = 1.0
 
 
@@ -102,26 +105,14 @@ def peak_flops(threads: int) -> float:
 
 
 def render_profile(result: Mapping[str, Any]) -> str:
-    rows = [
-        (
-            "ms",
-            "time",
-            "of peak",
-            "step",
-            "implementation",
-            "precision",
-            "layout",
-            "output",
-            "nodes",
-        )
-    ]
+    rows: list[Sequence[str]] = [("ms", "time", "of peak", *STEP_HEADING)]
     for step in result["steps"]:
         times = (
             f"{step['seconds'] * 1e3:.3f}",
             f"{step['share_of_time']:.1%}",
             f"{step['share_of_peak']:.0%}" if step["flops"] else "",
         )
-        rows.append((*times, *step_cells(step)))  # type: ignore[arg-type]
+        rows.append((*times, *step_cells(step)))
     shapes = ", ".join(f"{name} {shape}" for name, shape in result["shapes"].items())
     return (
         f"{table(rows)}\n\n{result['seconds'] * 1e3:.2f} ms for {shapes}: "

@@ -90,6 +90,11 @@ class Tensor:
         return tuple(axis if n == 1 else next(ranked) for axis, n in enumerate(self.shape))
 
     @property
+    def result_order(self) -> Shape:
+        """The order that a result keeps: this tensor's own, or row-major if it is broadcast."""
+        return tuple(range(self.rank)) if 0 in self.strides else self.order
+
+    @property
     def fills_buffer(self) -> bool:
         return self.size * self.dtype.itemsize == self.buffer.size and self.is_dense(self.order)
 
@@ -109,6 +114,10 @@ class Tensor:
 
     def permuted(self, axes: Sequence[int]) -> "Tensor":
         return self.view([self.shape[a] for a in axes], [self.strides[a] for a in axes])
+
+    def unpermuted(self, axes: Sequence[int]) -> "Tensor":
+        """Undoes `permuted(axes)`."""
+        return self.permuted(sorted(range(len(axes)), key=axes.__getitem__))
 
     def narrowed(self, axis: int, start: int, count: int, step: int = 1) -> "Tensor":
         shape, strides = list(self.shape), list(self.strides)

@@ -64,13 +64,15 @@ def fetch(key: str, size: int, make: Callable[[], np.ndarray]) -> np.ndarray:
         (folder / "data").write_bytes(make().reshape(-1).view(np.uint8).data)
         made.append(_map(folder / "data", size))
 
-    try:
+    def read() -> np.ndarray:
         folder = cache.entry(_KIND, key, build)
-        mapping = made[0] if made else _map(folder / "data", size)
+        return made[0] if made else _map(folder / "data", size)
+
+    try:
+        mapping = read()
     except (FileNotFoundError, EOFError):
         cache.discard(_KIND, key)
-        folder = cache.entry(_KIND, key, build)
-        mapping = made[0] if made else _map(folder / "data", size)
+        mapping = read()
     with _lock:
         if _mapped.setdefault(key, mapping) is mapping:
             _keys[id(mapping)] = key

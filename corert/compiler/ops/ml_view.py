@@ -18,7 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 from corert.compiler.ops.ml import DOMAIN
 from corert.compiler.ops.ml_strings import Strings
 from corert.compiler.source import Source
-from corert.compiler.translator import _in_order
+from corert.compiler.translator import in_order
 from corert.errors import ModelError
 
 _KEEP_LABELS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")
@@ -45,7 +45,7 @@ def tabular_view(source: Source) -> Source:
 class _View:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.graph = graph
-        self.nodes = _in_order(list(graph.node))
+        self.nodes = in_order(list(graph.node))
         self.producers = {name: node for node in self.nodes for name in node.output}
         self.strings = Strings(graph)
 

@@ -8,10 +8,9 @@ from corert.compiler.builder import Value
 from corert.compiler.passes.quantized_forms import grid_of, quantized
 from corert.compiler.passes.quantized_range import grid_by_arithmetic
 from corert.compiler.rewriter import Rewriter
+from corert.runtime.mix import may_lower
 from corert.runtime.program import Node
 
-# A group's columns are rounded up to whole tiles, so that narrow groups are faster in float32.
-_LEAST_GROUP_COLUMNS = 8
 _LARGEST_LEVEL = 255
 _ROUNDING = 1e-6
 
@@ -23,7 +22,7 @@ def use_int8_layer(r: Rewriter, node: Node) -> Value | None:
     if not (found := _levels(r, node.inputs[0])):
         return None
     groups = node.attributes.get("groups", 1)
-    if groups > 1 and len(weights) < groups * _LEAST_GROUP_COLUMNS:
+    if groups > 1 and not may_lower(weights.shape, groups):
         r.decline(node, "groups this narrow are faster in float32 than in integers")
         return None
     if not (whole := whole_multiples(weights)):
@@ -81,9 +80,8 @@ def whole_multiples(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None
     largest = candidates[possible.argmax(axis=1)]
     levels = np.rint(shares * largest[:, None]).reshape(weights.shape)
     narrow = levels.min() >= -128 and levels.max() <= 127
-    return levels.astype(np.int8 if narrow else np.int16, order="C"), peaks.astype(
-        np.float64
-    ) / largest
+    steps = peaks.astype(np.float64) / largest
+    return levels.astype(np.int8 if narrow else np.int16, order="C"), steps
 
 
 class _Levels(NamedTuple):

@@ -2,8 +2,6 @@
 
 from math import prod
 
-import numpy as np
-
 from corert.runtime.binder import Binder
 from corert.runtime.operator import all_but_batch, first_input, operator
 from corert.runtime.tensor import Tensor, channels_last
@@ -39,7 +37,7 @@ def group_norm(
         epsilon=epsilon,
         channels_last=last,
     )
-    return b.reshape(result, dense.shape).permuted(np.argsort(order).tolist())
+    return b.reshape(result, dense.shape).unpermuted(order)
 
 
 @operator("response_norm", first_input(lambda x, attributes: [1]))
@@ -48,4 +46,4 @@ def response_norm(b: Binder, x: Tensor, **attributes: float) -> Tensor:
     dense = b.arrange(x, order).permuted(order)
     pixels = b.rows(dense)
     result = b.step("response_norm", [pixels], pixels.shape, x.dtype, None, **attributes)
-    return b.reshape(result, dense.shape).permuted(np.argsort(order).tolist())
+    return b.reshape(result, dense.shape).unpermuted(order)

@@ -9,7 +9,7 @@ from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
 from corert.runtime.ops.choice import choose, sparse_is_faster
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
-from corert.runtime.ops.rungs import float_operands, lowered
+from corert.runtime.ops.rungs import float_operands, in_integers
 from corert.runtime.ops.window import Placement, Window
 from corert.runtime.tensor import Tensor, channels_last
 
@@ -40,12 +40,9 @@ def conv(
         raise ValueError(
             f"weights {list(weights.shape)} in {groups} groups do not fit the input {list(x.shape)}"
         )
-    if x.dtype != np.float32 or weights.dtype != np.float32:
-        raise ValueError(f"it runs on float32, not {x.dtype}")
     channels = weights.shape[0]
-    if bias is not None and bias.shape != (channels,):
-        raise ValueError(f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
-    if output := lowered(b, x, weights, bias, extras, post, window, groups):
+    check_operands(x, weights, bias, channels)
+    if output := in_integers(b, x, weights, bias, extras, post, window, groups):
         return output
     placement = window.place(x.shape[2:], weights.shape[2:])
     shape, order = (x.shape[0], channels, *placement.outputs), channels_last(x.rank)
@@ -67,6 +64,14 @@ def conv(
         attributes={"flops": flops, "prefer": prefer, **placement.attributes},
     )
     return emit_layer(b, layer, post, extras)
+
+
+def check_operands(x: Tensor, weights: Tensor, bias: Tensor | None, channels: int) -> None:
+    """`channels` counts the output's."""
+    if x.dtype != np.float32 or weights.dtype != np.float32:
+        raise ValueError(f"it runs on float32, not {x.dtype}")
+    if bias is not None and bias.shape != (channels,):
+        raise ValueError(f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
 
 
 def _winograd(x: Tensor, weights: Tensor, placement: Placement) -> dict[str, bool]:

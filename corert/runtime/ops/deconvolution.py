@@ -7,6 +7,7 @@ import numpy as np
 
 from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
+from corert.runtime.ops.convolution import check_operands
 from corert.runtime.ops.elementwise import binary, per_channel
 from corert.runtime.ops.movement import pad
 from corert.runtime.ops.post_ops import Layer, PostOp, apply_post_ops, emit_layer, layer_mixes
@@ -38,11 +39,8 @@ def deconv(
         raise ValueError(
             f"weights {list(weights.shape)} in {groups} groups do not fit the input {list(x.shape)}"
         )
-    if x.dtype != np.float32 or weights.dtype != np.float32:
-        raise ValueError(f"it runs on float32, not {x.dtype}")
     channels, kernel = weights.shape[1] * groups, weights.shape[2:]
-    if bias is not None and bias.shape != (channels,):
-        raise ValueError(f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
+    check_operands(x, weights, bias, channels)
     placement = window.place_transposed(x.shape[2:], kernel, output_padding, output_shape)
     margins = np.array([*placement.before, *placement.after])
     reaches = [(n - 1) * step + 1 for n, step in zip(kernel, placement.dilations, strict=True)]

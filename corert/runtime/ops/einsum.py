@@ -95,5 +95,5 @@ def _contract(b: Binder, left: Tensor, right: Tensor, summed: list[int]) -> Tens
         b, matrices(left, batch, rows, summed), matrices(right, batch, summed, columns)
     )
     sizes = [left.shape[axis] for axis in batch + rows] + [right.shape[axis] for axis in columns]
-    order = np.argsort(batch + rows + columns + summed).tolist()
-    return b.reshape(product, (*sizes, *[1] * len(summed))).permuted(order)
+    order = batch + rows + columns + summed
+    return b.reshape(product, (*sizes, *[1] * len(summed))).unpermuted(order)

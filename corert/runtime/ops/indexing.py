@@ -87,7 +87,7 @@ def top_k(b: Binder, x: Tensor, k: np.ndarray, *, axis: int, largest: bool) -> T
     moved = x.permuted(order)
     rows = b.arrange(b.rows(widened(b, moved)))
     chosen = b.step("top_k", [rows], (rows.shape[0], count), np.int64, largest=largest)
-    return b.reshape(chosen, (*moved.shape[:-1], count)).permuted(np.argsort(order).tolist())
+    return b.reshape(chosen, (*moved.shape[:-1], count)).unpermuted(order)
 
 
 @operator("hardmax", its_axis)

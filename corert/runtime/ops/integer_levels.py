@@ -63,7 +63,7 @@ def _known_grid(scale: Tensor, zero: Tensor) -> Grid | None:
 
 
 def _convert(b: Binder, kernel: str, x: Tensor, grid: Grid, dtype: Any) -> Tensor:
-    dense = b.arrange(x, None if 0 in x.strides else x.order)
+    dense = b.arrange(x, x.result_order)
     flat = b.step(kernel, [dense.view([x.size], [1])], [x.size], dtype, grid=grid.numbers)
     return flat.view(x.shape, dense.strides)
 
@@ -101,7 +101,7 @@ def dynamic_levels(
 
     With `offsets`, the slices along `axis` that lie between two of them share a grid.
     """
-    order = sorted(range(x.rank) if 0 in x.strides else x.order, key=lambda each: each != axis)
+    order = sorted(x.result_order, key=lambda each: each != axis)
     dense = b.arrange(x, order)
     count = 1 if axis is None else x.shape[axis]
     width = prod(size for each, size in enumerate(x.shape) if each != axis)

@@ -13,7 +13,7 @@ from corert.runtime.ops.choice import choose, sparse_is_faster
 from corert.runtime.ops.elementwise import binary
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer, layer_mixes
 from corert.runtime.ops.reduction import reduce
-from corert.runtime.ops.rungs import float_operands, lowered
+from corert.runtime.ops.rungs import float_operands, in_integers
 from corert.runtime.tensor import Tensor
 
 # On AVX2, oneDNN falls short of the peak once the weights outgrow the core's own cache.
@@ -33,7 +33,7 @@ def dense(
     width, depth = weights.shape
     if x.shape[-1] != depth or x.dtype != weights.dtype:
         raise ValueError(f"it takes {weights.dtype}[..., {depth}], not {x.dtype}{list(x.shape)}")
-    if output := lowered(b, x, weights, bias, extras, post):
+    if output := in_integers(b, x, weights, bias, extras, post):
         return output
     rows, weights = float_operands(b, b.arrange(b.rows(x)), weights)
     faster = native.INSTRUCTION_SET == "avx2" and weights.size >= _OWN_GEMM_FROM_WEIGHTS

@@ -27,7 +27,7 @@ def concat(b: Binder, *parts: Tensor, axis: int) -> Tensor:
     shape[axis] = sum(part.shape[axis] for part in parts)
     if all(part.known for part in parts):
         return Tensor.constant(np.concatenate([part.value for part in parts], axis))
-    output = b.empty(shape, largest.dtype, parts, None if 0 in largest.strides else largest.order)
+    output = b.empty(shape, largest.dtype, parts, largest.result_order)
     start = 0
     for part in parts:
         place = output.narrowed(axis, start, part.shape[axis])
@@ -79,7 +79,7 @@ def take(b: Binder, x: Tensor, axis: int, places: np.ndarray) -> Tensor:
     """The slices at `places` along one axis, in x's own memory order."""
     order = x.order
     taken = gather(b, x.permuted(order), Tensor.constant(places), axis=order.index(axis))
-    return taken.permuted(np.argsort(order).tolist())
+    return taken.unpermuted(order)
 
 
 def _indexed_axes(
@@ -151,7 +151,7 @@ def pad(
     if not margins:
         return x
     filler = filler if filler and filler.size else Tensor.constant(np.zeros((), x.dtype))
-    output = b.empty(shape, x.dtype, [x, filler], None if 0 in x.strides else x.order)
+    output = b.empty(shape, x.dtype, [x, filler], x.result_order)
     beyond = any(max(margin) >= x.shape[axis] for axis, margin in margins.items())
     if mode != "constant" and beyond and output.size:
         for axis, margin in margins.items():
@@ -201,7 +201,7 @@ def shuffle_pixels(
     def wide(each: Tensor) -> Tensor:
         return b.reshape(each, (batch, channels, height, block, width, block))
 
-    output = b.empty(shape, x.dtype, [x], None if 0 in x.strides else x.order)
+    output = b.empty(shape, x.dtype, [x], x.result_order)
     b.copy(*((deep(x), wide(output)) if to_space else (wide(x), deep(output))))
     return output
 

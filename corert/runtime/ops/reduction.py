@@ -65,7 +65,7 @@ def reduce(
         result = b.reshape(
             b.cast(flat, x.dtype), tuple(1 if a in gone else x.shape[a] for a in order)
         )
-        result = result.permuted(np.argsort(order).tolist())
+        result = result.unpermuted(order)
     return result if keep else result.permuted([axis for axis in range(x.rank) if axis not in gone])
 
 
@@ -121,7 +121,7 @@ def softmax(b: Binder, x: Tensor, *, axis: int, logarithm: bool, flatten: bool) 
     moved = x.permuted(order)
     rows = b.rows(moved, axis if flatten else -1)
     result = b.step("softmax", [rows], rows.shape, x.dtype, logarithm=logarithm)
-    return b.reshape(result, moved.shape).permuted(np.argsort(order).tolist())
+    return b.reshape(result, moved.shape).unpermuted(order)
 
 
 @operator(

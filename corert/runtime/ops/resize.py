@@ -180,4 +180,4 @@ def _resample(b: Binder, x: Tensor, axis: int, places: np.ndarray, weights: np.n
         Tensor.constant(weights.astype(x.dtype)),
     ]
     output = b.step("resample", operands, (prod(before), len(places), prod(after)), x.dtype)
-    return b.reshape(output, (*before, len(places), *after)).permuted(np.argsort(order).tolist())
+    return b.reshape(output, (*before, len(places), *after)).unpermuted(order)

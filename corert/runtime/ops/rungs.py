@@ -20,7 +20,7 @@ _LARGEST_LEVEL = 127
 _BFLOAT16 = Rung("bf16")
 
 
-def lowered(
+def in_integers(
     b: Binder,
     x: Tensor,
     weights: Tensor,
@@ -50,7 +50,7 @@ def lowered(
 
 
 def float_operands(b: Binder, x: Tensor, weights: Tensor, groups: int = 1) -> tuple[Tensor, Tensor]:
-    """A dense input and its weights, rounded if the layer is to run in bf16.
+    """An input without gaps and its weights, rounded if the layer is to run in bf16.
 
     Where the CPU has bf16, the input becomes uint16 bits, and oneDNN rounds the weights as it packs
     them. Elsewhere both stay float32, which holds their products exactly, so the sums are the same.
@@ -131,8 +131,7 @@ def _weight_levels(weights: Tensor, groups: int, rung: Rung) -> tuple[Tensor, Te
     form = f"{groups} {rung.smoothing.hex()}"
     # Large weights are not read again for their steps, which are padded to a size that is stored.
     size = max(4 * outputs, min(4 * weights.size, store.SHARED_FROM_BYTES))
-    steps = _derived(weights, f"int8 paired steps {form}", size, fill_steps).view(np.float32)[
-        :outputs
-    ]
+    padded = _derived(weights, f"int8 paired steps {form}", size, fill_steps)
+    steps = padded.view(np.float32)[:outputs]
     levels = _derived(weights, f"int8 paired levels {form}", weights.size, fill_levels)
     return Tensor.constant(levels.view(np.int8).reshape(weights.shape)), Tensor.constant(steps)
