@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "functions.h"
+
 namespace corert {
 namespace {
 
 constexpr size_t kBias = 2, kOutput = 3;
 using Stage = Epilogue::Stage;
+using lanes::clip, lanes::magnitude, lanes::sigmoid;
 
 // Comparisons are written so that NaN passes through.
-Floats clip(Floats x, float low, float high) {
-  const Floats raised = x < low ? splat(low) : x;
-  return raised > high ? splat(high) : raised;
-}
-
 Floats relu(Floats x) { return maximum(Floats{}, x); }
 
 // Halves go to the even neighbour. From 2^23 on, every float is whole.
@@ -23,12 +21,10 @@ Floats nearest_whole(Floats x) {
   return maximum(x, -x) < 0x1p23f ? x + rounder - rounder : x;
 }
 
-Floats sigmoid(Floats x) { return 1 / (1 + exponential(clip(-x, -88, 88))); }
-
 // relu(x) - |x| * tail(|x|). The logarithm of the normal distribution's tail is nearly a parabola,
 // so a minimax polynomial gives the result to 2e-7 with one exponential and no division.
 Floats gelu(Floats x) {
-  Floats size = reinterpret_cast<Floats>(reinterpret_cast<Integers>(x) & 0x7fffffff);
+  Floats size = magnitude(x);
   size = size < 6 ? size : splat(6);
   Floats power = size * 2.76638631e-05f - 0.000720493056f;
   for (const float term :
