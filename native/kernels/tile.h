@@ -1,5 +1,5 @@
-// A register tile of a matrix product, for the small products inside attention and Winograd
-// convolution. Their sizes change from call to call, and oneDNN is fast only on fixed ones.
+// A register tile of a matrix product. Large dense layers use it, and so do attention, Winograd and
+// recurrent cells, whose sizes change from call to call: oneDNN is fast only on fixed ones.
 #pragma once
 
 #include "simd.h"
