@@ -37,7 +37,7 @@ _status = []
 
 @atexit.register  # Registered first, so that it runs after the other handlers.
 def _leave_before_native_teardown():
-    """This process holds a dozen native runtimes, and has crashed in libc while they unloaded.
+    """Ray, once started and stopped many times, leaves threads that crash as its library unloads.
 
     How corert's own processes exit is checked by the tests that start them.
     """
