@@ -32,7 +32,7 @@ def share_held(name: str, data: Path, scale: float) -> float:
         samples = sum(
             int(line.rpartition(" ")[2])
             for line in stacks.read_text().splitlines()
-            if "corert/job/worker.py" in line
+            if "_serve (corert/job/thread_pool.py" in line
         )
     return samples / SAMPLES_A_SECOND / sum(report["stages"].values())
 

@@ -144,4 +144,4 @@ def listed(specs: Iterable[TensorSpec]) -> str:
 
 def compute_type(dtype: np.dtype) -> np.dtype:
     """Half-precision models are computed in float32."""
-    return np.dtype(np.float32) if dtype.name in ("float16", "bfloat16") else dtype
+    return np.dtype(np.float32) if dtype.itemsize == 2 and "float" in dtype.name else dtype

@@ -18,6 +18,7 @@ from corert.runtime.tensor import Tensor, channels_last
 _WINOGRAD_LEAST_CHANNELS = 16
 _WINOGRAD_FAST_FROM_CHANNELS = 32
 _WINOGRAD_FAST_FROM_SIZE = 8
+_WINOGRAD_BEATS_SPARSE_FROM_SIZE = 16
 
 
 @operator("conv", layer_mixes(lambda x: range(1, x.rank)))
@@ -47,7 +48,7 @@ def conv(
     placement = window.place(x.shape[2:], weights.shape[2:])
     shape, order = (x.shape[0], channels, *placement.outputs), channels_last(x.rank)
     flops = 2 * prod(shape) * prod(weights.shape[1:])
-    own = _winograd(x, weights, placement) | {"sparse": sparse_is_faster(x, weights)}
+    own = _own_kernels(x, weights, placement)
     x, weights = float_operands(b, b.arrange(x, order), weights, groups)
     kernel, prefer = choose(b, x, weights, own if groups == 1 else {})
     weights = b.arrange(weights)
@@ -74,11 +75,15 @@ def check_operands(x: Tensor, weights: Tensor, bias: Tensor | None, channels: in
         raise ValueError(f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
 
 
-def _winograd(x: Tensor, weights: Tensor, placement: Placement) -> dict[str, bool]:
+def _own_kernels(x: Tensor, weights: Tensor, placement: Placement) -> dict[str, bool]:
+    """As `choose` takes them."""
+    sparse = sparse_is_faster(x, weights)
     fits = (
         weights.shape[2:] == (3, 3)
         and {*placement.strides, *placement.dilations} == {1}
         and x.shape[1] >= _WINOGRAD_LEAST_CHANNELS
     )
     wide = min(weights.shape[:2]) >= _WINOGRAD_FAST_FROM_CHANNELS
-    return {"winograd": wide and min(placement.outputs) >= _WINOGRAD_FAST_FROM_SIZE} if fits else {}
+    least = _WINOGRAD_BEATS_SPARSE_FROM_SIZE if sparse else _WINOGRAD_FAST_FROM_SIZE
+    winograd = {"winograd": wide and min(placement.outputs) >= least} if fits else {}
+    return winograd | {"sparse": sparse}
