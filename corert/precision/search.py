@@ -23,12 +23,15 @@ _LEAST_GAIN = 0.05
 """Less than this may be noise, and would go on the checks."""
 _LEAST_PLACES = 4
 _PROBE_ROWS = 1024
-_WORTH_TRYING_FROM = {"bf16": (0.002, 4), "int8": (0.005, 20)}
-"""A tolerance, and that over int16's error. bf16 errs some 10 times as much, and int8 60 times."""
+_LEAST_TOLERANCE = {"bf16": 0.002, "int8": 0.005}
+_LEAST_ROOM = {"bf16": 4, "int8": 20}
+"""The tolerance over int16's error. bf16 errs some 10 times as much, and int8 60 times."""
 _ATTEMPTS = 3
 
 NO_LAYERS = "the model has no float32 layer that is wide enough to be lowered"
 NO_RESULTS = "the sample gave no float results to compare"
+NOT_FASTER = "nothing lower is faster on this CPU"
+NOT_INSIDE = "nothing lower stays inside the tolerance"
 TOO_SHORT = "the job is too short to repay a search"
 
 
@@ -63,9 +66,25 @@ def search(subject: Subject, tolerance: float, scale: Scale) -> Choice:
         return float32(TOO_SHORT)
     seconds = min(_SHARE_OF_JOB * job_seconds, _MOST_SECONDS)
     count = int(np.clip(seconds / 5 / max(cost, 1e-9), _LEAST_ROWS, _MOST_ROWS))
+    # Even the least sample is dear here, so one row has to show first that there is a gain.
+    if count == _LEAST_ROWS and not _may_gain(subject, first_rows[:1], tolerance, scale.cores):
+        return replace(float32(NOT_FASTER), sample_rows=1)
     if not len(sample := subject.draw(count, seconds / 10)):
         return float32(NO_RESULTS)
     return _Search(subject, sample, tolerance, scale, began + seconds, job_seconds).run()
+
+
+def _may_gain(subject: Subject, rows: Sample, tolerance: float, cores: int) -> bool:
+    rungs = ["int16", *_rungs_below_int16(tolerance)]
+    mixes = [dict.fromkeys(subject.layers, Rung(rung)) for rung in rungs]
+    exact, *trials = run_trials(subject, [{}, *mixes], rows, cores, timed=True)
+    savings = (trial.savings(exact, subject.layers).values() for trial in trials)
+    return any(sum(max(saving, 0) for saving in each) > _LEAST_GAIN for each in savings)
+
+
+def _rungs_below_int16(tolerance: float) -> list[str]:
+    rungs = ["bf16", "int8"] if native.HAS_BFLOAT16 else ["int8"]
+    return [rung for rung in rungs if tolerance >= _LEAST_TOLERANCE[rung]]
 
 
 def force(subject: Subject, rung: str) -> Choice:
@@ -114,7 +133,7 @@ class _Search:
         self._allowed = np.inf
         best = self._descend(int16, trial, self._choice({}, {}))
         worst = error.likely_worst(self._errors(trial, self._exact), self.scale.rows)
-        if native.HAS_BFLOAT16 and self._is_worth_trying("bf16", worst):
+        if self._is_worth_trying("bf16", worst):
             best = self._try_lower("bf16", dict.fromkeys(layers, Rung("bf16")), best)
         if self._is_worth_trying("int8", worst):
             seen = smoothing.watching(weights)
@@ -124,14 +143,12 @@ class _Search:
         if best.mix:
             return best
         faster = sum(fastest_within(self._groups, np.inf)[1].values())
-        why = "stays inside the tolerance" if faster > _LEAST_GAIN else "is faster on this CPU"
-        return replace(best, reason=f"nothing lower {why}")
+        return replace(best, reason=NOT_INSIDE if faster > _LEAST_GAIN else NOT_FASTER)
 
     def _is_worth_trying(self, rung: str, int16_worst: float) -> bool:
         """Where int16 fails a loose tolerance, channels differ in size, which the others bear."""
-        least_tolerance, least_room = _WORTH_TRYING_FROM[rung]
-        promising = not int16_worst <= self.tolerance < least_room * int16_worst
-        return self.tolerance >= least_tolerance and self._has_time(1 if promising else 20)
+        promising = not int16_worst <= self.tolerance < _LEAST_ROOM[rung] * int16_worst
+        return rung in _rungs_below_int16(self.tolerance) and self._has_time(1 if promising else 20)
 
     def _try_lower(self, rung: str, whole: dict[str, Rung], best: Choice) -> Choice:
         lower = self._descend(whole, self._trials([whole], self.sample)[0], best)

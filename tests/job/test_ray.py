@@ -205,5 +205,5 @@ def test_four_actors_hold_one_copy_of_resnet_50(head, tmp_path, shared_data):
         job.options["column"] = "image"
         job.write("a.parquet", pa.table({"id": range(2000), "image": [picture] * 2000}))
 
-    # 102 MB as given. Winograd's form of the eleven 3x3 layers that use it adds 42 MB.
-    assert_one_copy(head, tmp_path, prepare, 144_000_000)
+    # 102 MB as given. Winograd's form of the six 3x3 layers that use it adds 7 MB.
+    assert_one_copy(head, tmp_path, prepare, 109_000_000)

@@ -66,6 +66,15 @@ def test_a_layer_is_lowered_only_where_that_is_faster(tmp_path, monkeypatch):
     assert chosen(path, 0.1)[1].reason == "nothing lower is faster on this CPU"
 
 
+def test_costly_rows_are_not_sampled_unless_one_shows_a_gain(tmp_path, monkeypatch):
+    path = network(tmp_path)
+    set_speeds(monkeypatch, seconds_per_flop=1e-3, slower=[FIRST, SECOND, THIRD])
+    choice = chosen(path, 1e-3)[1]
+    assert (choice.reason, choice.sample_rows) == (search.NOT_FASTER, 1)
+    set_speeds(monkeypatch, seconds_per_flop=1e-3)
+    assert chosen(path, 2e-3)[1].rungs == {"int16": 3}
+
+
 def test_a_column_near_a_million_beside_zeros_and_ones_keeps_its_layer_in_float32(tmp_path):
     path, x = network(tmp_path, first_column_times(1e-6)), X.copy()
     x[:, 0], x[:, 1] = 1e6 + 1e4 * X[:, 0], X[:, 1] > 0
