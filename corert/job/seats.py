@@ -43,7 +43,7 @@ class Seats:
     @property
     def shortest_step(self) -> float:
         """Handing over takes a small share of it, and the coordinator gets few enough events."""
-        return max(0.1, 25 * self._overhead, len(self.seats) / 2000)
+        return max(0.05, 25 * self._overhead, len(self.seats) / 2000)
 
     @property
     def longest_step(self) -> float:
