@@ -46,6 +46,8 @@ class Race:
         if contender.runner != "corert":
             environment |= {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
         words = command(self.job, contender, place.input, output, place.address, self.tolerance)
+        for path in Path(place.input).glob("*"):  # Else the first to run would pay for the disk.
+            path.read_bytes()
         taken = measure(words, environment, place.helpers)
         run = {
             "seconds": taken.seconds,
