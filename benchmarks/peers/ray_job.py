@@ -45,8 +45,7 @@ def main(plan: Plan) -> None:
             Scorer, fn_constructor_args=[plan], compute=pool, num_cpus=1, **batches
         )
     else:
-        tasks = ray.data.TaskPoolStrategy(size=plan.workers) if plan.address else None
-        rows = rows.map_batches(score_in_task, fn_args=[plan], compute=tasks, **batches)
+        rows = rows.map_batches(score_in_task, fn_args=[plan], **batches)
     rows.write_parquet(plan.output)
 
 
