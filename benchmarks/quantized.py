@@ -206,7 +206,7 @@ def main(arguments: list[str] | None = None) -> int:
         header = ["model", "engine", "ms a row", "times corert's", "mean error", "worst error"]
         print(markdown(header, lines), end="\n\n")
     if "binary" in options.cases:
-        header = ["convolution", "ms an image", "against direct float32", "against Winograd"]
+        header = ["convolution", "ms an image", "against direct float32", "against the default"]
         print(markdown(header, [race_binary(*layer) for layer in BINARY_LAYERS]), end="\n\n")
     print(machine_line(describe_machine(1)))
     return 0
