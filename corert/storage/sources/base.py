@@ -78,18 +78,18 @@ class Format(Protocol):
 
 
 def once_for_a_schema(function: Callable[..., T]) -> Callable[..., T]:
-    """Keeps the last result for as long as the first two arguments are the very same objects.
+    """Keeps the last result for as long as both arguments are the very same objects.
 
     Files that are alike share one schema object, and a small file has more columns than rows.
-    The result serves other files, so it must follow from those two arguments alone.
+    The result serves other files, so it must follow from the arguments alone.
     """
     last: tuple[Any, ...] = (None, None, None)
 
-    def remembering(schema: pa.Schema, wanted: Any, *rest: Any) -> T:
+    def remembering(schema: pa.Schema, wanted: Any) -> T:
         nonlocal last
         known = last
         if known[0] is not schema or known[1] is not wanted:
-            last = known = schema, wanted, function(schema, wanted, *rest)
+            last = known = schema, wanted, function(schema, wanted)
         return known[2]
 
     return remembering
