@@ -8,14 +8,15 @@
 
 namespace corert {
 
-// A sum stands for (sum - row's zero * column's total) * row's scale * column's scale.
+// A sum stands for (sum - row's excess - row's zero * column's total) * row's scale * column's
+// scale. Among 8-bit integers, a column's total is the sum of its weights.
 struct ColumnFactors {
   alignas(64) float scales[kBlockColumns] = {};
   alignas(64) int32_t totals[kBlockColumns] = {};
 };
 struct RowFactors {
   float scale;
-  int32_t zero;
+  int32_t zero, excess = 0;
 };
 
 // The last four operands are these, or none: a scale for each column, a scale and a zero point for
@@ -92,18 +93,24 @@ class IntegerOutput {
           return __builtin_convertvector(sums - excess, Floats) * scale + shift;
         };
       });
+    const bool keeps_sums = sums_;
     for (int64_t row = 0; row < block.rows; ++row) {
       const RowFactors factors = rows[row];
       int32_t* line = tile + row * kBlockColumns;
-      for (int64_t column = 0; factors.zero && column < block.columns; column += kLanes)
-        store(line + column, load<Integers>(line + column) -
-                                 load<Integers>(columns.totals + column) * factors.zero);
-      if (sums_)
+#pragma GCC unroll 8
+      for (int64_t column = 0; column < kBlockColumns; column += kLanes) {
+        if (column >= block.columns) break;
+        const Integers sums = load<Integers>(line + column) - factors.excess -
+                              load<Integers>(columns.totals + column) * factors.zero;
+        if (keeps_sums)
+          store(line + column, sums);
+        else
+          store(line + column, __builtin_convertvector(sums, Floats) *
+                                   (load(columns.scales + column) * factors.scale));
+      }
+      if (keeps_sums)
         std::copy_n(line, block.columns,
                     call.at<int32_t>(kOutput) + start(block) + row * channels_);
-      for (int64_t column = 0; column < block.columns; column += kLanes)
-        store(line + column, __builtin_convertvector(load<Integers>(line + column), Floats) *
-                                 (load(columns.scales + column) * factors.scale));
     }
     if (epilogue_) epilogue_->finish(call, {reinterpret_cast<float*>(tile), kBlockColumns}, block);
     if (!grid_) return;

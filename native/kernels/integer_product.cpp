@@ -38,9 +38,10 @@ template <class Format>
 class Product {
   using Input = typename Format::Input;
   using Head = Panel<Format::kColumns>;
-  static constexpr int kRows = Format::kRows, kColumns = Format::kColumns, kBlockRows = 4 * kRows;
+  static constexpr int kRows = Format::kRows, kColumns = Format::kColumns,
+                       kStripRows = 24 / kRows * kRows;
   static constexpr bool kHasZero = std::is_same_v<Input, uint8_t>,
-                        kCorrects = std::is_same_v<Format, SmallBytes>;
+                        kHasShortcut = std::is_base_of_v<TwoStepTile, Format>;
 
  public:
   Product(const Operands& operands, const Attributes& attributes)
@@ -76,14 +77,14 @@ class Product {
     const int64_t row_bytes = sizeof(Input) * std::clamp<int64_t>(item_stride_ / positions_.size(),
                                                                   1, patch_.run * taps),
                   most_rows = panels_bytes() <= kCachedWeightBytes
-                                  ? 8 * kRows
-                                  : std::max<int64_t>(kCachedInputBytes / row_bytes, 10 * kRows);
+                                  ? 2 * kStripRows
+                                  : std::max<int64_t>(kCachedInputBytes / row_bytes, 60);
     block_rows_ = round_up(divide_up(rows_, divide_up(rows_, most_rows)), kRows);
   }
 
   // Room for spills is reserved for the worst weights. What is not used of it is never read.
   int64_t packed_bytes() const {
-    const int64_t most_spills = !Format::kSpills ? 0 : weights_.item_bytes == 1 ? 1 : 3;
+    const int64_t most_spills = Format::kSpills * (kHasZero && weights_.item_bytes > 1 ? 3 : 1);
     return panels_bytes() + groups_ * group_panels_ * steps_ * most_spills * sizeof(Spill);
   }
 
@@ -129,24 +130,50 @@ class Product {
   void run(const Call& call, const char* packed) const {
     const int64_t in_group = divide_up(group_panels_, block_panels_), across = groups_ * in_group;
     const auto share = [&](int64_t begin, int64_t end, int) {
-      std::vector<char> suspects;  // For each row of a block: whether it may need correcting.
+      Rows rows;
       for (int64_t task = begin; task < end; ++task) {
-        if (kCorrects && (task == begin || task % in_group == 0))
-          suspects.assign(block_rows_, true);
-        run_block(call, packed, task / across * block_rows_, task % across / in_group,
-                  task % in_group * block_panels_, suspects.data());
+        const int64_t group = task % across / in_group;
+        if (task == begin || task % in_group == 0)
+          find_rows(call, task / across * block_rows_, group, rows);
+        run_block(call, packed, rows, group, task % in_group * block_panels_);
       }
     };
     parallel_for(divide_up(rows_, block_rows_) * across, block_rows_ * steps_, share);
   }
 
  private:
+  // A block of rows. The last of its `inputs` repeats up to a whole tile.
+  struct Rows {
+    int64_t first, count;
+    std::vector<const Input*> inputs;
+    std::vector<RowFactors> factors;
+    std::vector<LargeStep> large;
+  };
+
   int64_t panels_bytes() const { return groups_ * group_panels_ * panel_bytes_; }
 
-  void run_block(const Call& call, const char* packed, int64_t first_row, int64_t group,
-                 int64_t first_panel, [[maybe_unused]] char* suspects) const {
-    const int64_t last_row = std::min(first_row + block_rows_, rows_),
-                  panels = std::min(block_panels_, group_panels_ - first_panel),
+  void find_rows(const Call& call, int64_t first, int64_t group, Rows& rows) const {
+    rows.first = first;
+    rows.count = std::min(block_rows_, rows_ - first);
+    rows.inputs.resize(block_rows_);
+    rows.factors.resize(block_rows_);
+    rows.large.clear();
+    int64_t item = first / positions_.size(), position = first % positions_.size();
+    for (int64_t row = 0; row < rows.count; ++row) {
+      rows.inputs[row] =
+          call.at<Input>(0) + item * item_stride_ + positions_[position] + group * group_stride_;
+      RowFactors& factors = rows.factors[row] = output_.factors_of(call, item);
+      if constexpr (!kHasZero) factors.zero = 1;
+      if constexpr (kHasShortcut)
+        factors.excess = survey_row<Format>(row, rows.inputs[row], patch_, rows.large);
+      if (++position == std::ssize(positions_)) position = 0, ++item;
+    }
+    std::fill(rows.inputs.begin() + rows.count, rows.inputs.end(), rows.inputs[rows.count - 1]);
+  }
+
+  void run_block(const Call& call, const char* packed, const Rows& rows, int64_t group,
+                 int64_t first_panel) const {
+    const int64_t panels = std::min(block_panels_, group_panels_ - first_panel),
                   first_column = group * width_ + first_panel * kColumns,
                   columns = std::min(panels * kColumns, width_ - first_panel * kColumns);
     const auto panel = [&](int64_t index) -> const Head& {
@@ -154,9 +181,7 @@ class Product {
                                                          panel_bytes_);
     };
     ColumnFactors factors;
-    [[maybe_unused]] bool risky = false;
     for (int64_t index = 0; index < panels; ++index) {
-      risky |= panel(index).may_saturate;
       std::copy_n(panel(index).scales, kColumns, factors.scales + index * kColumns);
       std::copy_n(panel(index).totals, kColumns, factors.totals + index * kColumns);
     }
@@ -164,34 +189,27 @@ class Product {
     const auto* spills = reinterpret_cast<const Spill*>(packed + panels_bytes());
 
     // Each tile of rows fetches its share of the next block's weights.
-    const int64_t pace = divide_up(Format::kStepBytes, divide_up(last_row - first_row, kRows));
-    int64_t item = first_row / positions_.size(), position = first_row % positions_.size();
-    alignas(64) int32_t tile[kBlockRows * kBlockColumns];
-    for (int64_t row = first_row, ahead = panels * panel_bytes_; row < last_row;
-         row += kBlockRows) {
-      const Block block{row, std::min<int64_t>(kBlockRows, last_row - row), first_column, columns};
-      const Input* inputs[kBlockRows];
-      RowFactors rows[kBlockRows];
-      for (int index = 0; index < kBlockRows; ++index) {
-        inputs[index] =
-            call.at<Input>(0) + item * item_stride_ + positions_[position] + group * group_stride_;
-        rows[index] = index && position ? rows[index - 1] : output_.factors_of(call, item);
-        if (row + index + 1 < last_row && ++position == std::ssize(positions_))
-          position = 0, ++item;
-      }
-      output_.prefetch(call, block);
+    const int64_t pace = divide_up(Format::kStepBytes, divide_up(rows.count, kRows)),
+                  ahead = panels * panel_bytes_;
+    [[maybe_unused]] auto large = rows.large.begin();
+    alignas(64) int32_t tile[kStripRows * kBlockColumns];
+    for (int64_t start = 0; start < rows.count; start += kStripRows) {
+      const int64_t stop = std::min(start + kStripRows, rows.count);
       for (int64_t index = 0; index < panels; ++index)
-        for (int64_t first = 0; first < block.rows; first += kRows)
-          Format::multiply(inputs + first, patch_, panel(index), spills,
-                           {panel(index).steps() + ahead + first / kRows * pace * steps_, pace},
-                           tile + first * kBlockColumns + index * kColumns);
-      ahead += kBlockRows / kRows * pace * steps_;
-      if constexpr (kCorrects)
-        for (int64_t index = 0; risky && index < block.rows; ++index)
-          if (char& suspect = suspects[row - first_row + index])
-            suspect = Format::correct(inputs[index], patch_, panel(0).steps(), panel_bytes_, panels,
-                                      tile + index * kBlockColumns);
-      output_.finish(call, tile, block, factors, rows);
+        for (int64_t row = start; row < stop; row += kRows) {
+          output_.prefetch(call, {rows.first + row, std::min<int64_t>(kRows, stop - row),
+                                  first_column + index * kColumns, kColumns});
+          Format::multiply(&rows.inputs[row], patch_, panel(index), spills,
+                           {panel(index).steps() + ahead + row / kRows * pace * steps_, pace},
+                           tile + (row - start) * kBlockColumns + index * kColumns);
+        }
+      if constexpr (kHasShortcut)
+        for (; large != rows.large.end() && large->row < stop; ++large)
+          for (int64_t index = 0; index < panels; ++index)
+            correct<Format>(*large, panel(index).steps(),
+                            tile + (large->row - start) * kBlockColumns + index * kColumns);
+      output_.finish(call, tile, {rows.first + start, stop - start, first_column, columns}, factors,
+                     &rows.factors[start]);
     }
   }
 
@@ -237,8 +255,17 @@ Step int8_product(const Operands& operands, const Attributes& attributes) {
              : with_best_instructions<Bytes<true>, Bytes<false>>(operands, attributes);
 }
 
-const Registration kWords("int16_product", with_best_instructions<Words<true>, Words<false>>),
-    kBytes("int8_product", int8_product), kBits("bit_product", product_step<Bits>);
+// In a shallow product so many values are large that the shortcut does not pay.
+Step int16_product(const Operands& operands, const Attributes& attributes) {
+  constexpr int64_t kLeastCrossedDepth = 320;
+  const Operand& weights = operands.at(1);
+  return weights.rank() > 0 && weights.size() >= kLeastCrossedDepth * weights.shape[0]
+             ? with_best_instructions<Words<true>, CrossedWords>(operands, attributes)
+             : with_best_instructions<Words<true>, Words<false>>(operands, attributes);
+}
+
+const Registration kWords("int16_product", int16_product), kBytes("int8_product", int8_product),
+    kBits("bit_product", product_step<Bits>);
 
 }  // namespace
 }  // namespace corert

@@ -1,5 +1,6 @@
 // What the integer product's number formats share. A format says how a panel of weights is stored,
-// and multiplies a register tile of rows by it into exact int32 sums.
+// and multiplies a register tile of rows by it into exact int32 sums. `kSpills` is the most spills
+// for each of its steps.
 #pragma once
 
 #include <algorithm>
@@ -35,23 +36,29 @@ struct Ahead {
   int64_t pace;
 };
 
-// What a panel's steps follow. `scales` turns sums into real numbers, and `totals` is the sum of
-// each column's weights.
+// A further step of one panel, for what its regular step at this place could not hold.
+struct Spill {
+  char weights[4 * kTileColumns];
+  int64_t tap, at;
+};
+
+// What a panel's steps follow. `scales` and `totals` are as in `ColumnFactors`.
 template <int kColumns>
 struct alignas(64) Panel {
   float scales[kColumns];
   int32_t totals[kColumns];
-  int64_t first_spill, spills;
-  bool may_saturate;
+  size_t first_spill, spills;
 
   char* steps() { return reinterpret_cast<char*>(this + 1); }
   const char* steps() const { return reinterpret_cast<const char*>(this + 1); }
+  std::span<const Spill> spills_among(const Spill* all) const {
+    return {all + first_spill, spills};
+  }
 };
 
-// A further step of one panel, for what its regular step at this place could not hold.
-struct Spill {
-  int8_t weights[kTileColumns][4];
-  int64_t tap, at;
+// A step takes four bytes of each row and of each column. Some formats take two steps at once.
+struct TwoSteps {
+  Integers first, second;
 };
 
 // The instructions are spelled out because the compiler would reorder the sums, and then run out of
@@ -79,6 +86,21 @@ void add_byte_quads(Integers& sum, Integers inputs, Integers weights) {
         : "+v"(sum), "=&v"(products)
         : "v"(inputs), "v"(weights), "v"(Integers{} + 0x10001));
 }
+
+// As `add_word_pairs`, for operands that are not needed afterwards.
+inline void add_spent_word_pairs(Integers& sum, Integers left, Integers right) {
+  asm("vpmaddwd %2, %1, %1; vpaddd %1, %0, %0" : "+v"(sum), "+v"(left) : "v"(right));
+}
+
+// Four products at a time are added in 16 bits. The ones stay in memory, for want of a register.
+inline void add_narrow_byte_quads(Integers& sum, TwoSteps inputs, TwoSteps weights) {
+  static constexpr Integers kOnes = Integers{} + 0x10001;
+  asm("vpmaddubsw %2, %1, %0" : "=v"(inputs.first) : "v"(inputs.first), "v"(weights.first));
+  asm("vpmaddubsw %2, %1, %0" : "=v"(inputs.second) : "v"(inputs.second), "v"(weights.second));
+  asm("vpaddw %2, %1, %1; vpmaddwd %3, %1, %1; vpaddd %1, %0, %0"
+      : "+v"(sum), "+v"(inputs.first)
+      : "v"(inputs.second), "m"(kOnes));
+}
 #else
 template <bool>
 void add_word_pairs(Integers& sum, Integers inputs, Integers weights) {
@@ -90,39 +112,71 @@ void add_byte_quads(Integers& sum, Integers inputs, Integers weights) {
   for (int shift = 0; shift < 32; shift += 8)
     sum += (inputs >> shift & 255) * (weights << (24 - shift) >> 24);
 }
+
+constexpr auto add_spent_word_pairs = add_word_pairs<false>;
+
+inline void add_narrow_byte_quads(Integers& sum, TwoSteps inputs, TwoSteps weights) {
+  add_byte_quads<false>(sum, inputs.first, weights.first);
+  add_byte_quads<false>(sum, inputs.second, weights.second);
+}
 #endif
 
-// Each step takes four bytes of each row and of each column. `spills` are further steps.
-template <int kRows, auto add, class Input>
+template <class Operand>
+Operand step_inputs(const void* inputs) {
+  if constexpr (std::is_same_v<Operand, Integers>)
+    return load<int32_t>(inputs) - Integers{};
+  else
+    return {step_inputs<Integers>(inputs),
+            step_inputs<Integers>(static_cast<const char*>(inputs) + 4)};
+}
+
+template <class Operand>
+Operand step_weights(const char* step, int vector) {
+  if constexpr (std::is_same_v<Operand, Integers>)
+    return load<Integers>(step + vector * sizeof(Integers));
+  else
+    return {step_weights<Integers>(step, vector),
+            step_weights<Integers>(step + 4 * kTileColumns, vector)};
+}
+
+template <int kRows, class Operand, auto add, class Input>
+[[gnu::always_inline]] inline void take_step(Integers (&sums)[kRows][kTileVectors],
+                                             const Input* const* rows, int64_t at,
+                                             const char* step) {
+  Operand columns[kTileVectors];
+#pragma GCC unroll 4
+  for (int vector = 0; vector < kTileVectors; ++vector)
+    columns[vector] = step_weights<Operand>(step, vector);
+#pragma GCC unroll 6
+  for (int row = 0; row < kRows; ++row) {
+    const Operand inputs = step_inputs<Operand>(rows[row] + at);
+#pragma GCC unroll 4
+    for (int vector = 0; vector < kTileVectors; ++vector)
+      add(sums[row][vector], inputs, columns[vector]);
+  }
+}
+
+// `add` takes each regular step's `Operand`s, and `add_spill` those of the `spills`.
+template <int kRows, class Operand, auto add, auto add_spill = nullptr, class Input>
 [[gnu::noinline]] void multiply_steps(const Input* const* given, const Patch& patch,
-                                      const char* weights, std::span<const Spill> spills,
-                                      Ahead ahead, int32_t* tile) {
+                                      const char* weights, Ahead ahead, int32_t* tile,
+                                      [[maybe_unused]] std::span<const Spill> spills = {}) {
+  constexpr int kBytes = 4 * sizeof(Operand) / sizeof(Integers);
   Integers sums[kRows][kTileVectors] = {};
   const Input* rows[kRows];
   std::copy_n(given, kRows, rows);
-  const auto step = [&](int64_t at, const void* panel) __attribute__((always_inline)) {
-    Integers columns[kTileVectors];
-#pragma GCC unroll 4
-    for (int vector = 0; vector < kTileVectors; ++vector)
-      columns[vector] = load<Integers>(static_cast<const char*>(panel) + vector * sizeof(Integers));
-#pragma GCC unroll 6
-    for (int row = 0; row < kRows; ++row) {
-      const Integers inputs = load<int32_t>(rows[row] + at) - Integers{};
-#pragma GCC unroll 4
-      for (int vector = 0; vector < kTileVectors; ++vector)
-        add(sums[row][vector], inputs, columns[vector]);
-    }
-  };
   for (const int64_t tap : patch.taps) {
     int64_t at = tap;
     do {
       __builtin_prefetch(ahead.address += ahead.pace, 0, 2);
-      step(at, weights);
-      weights += 4 * kTileColumns;
-    } while ((at += 4 / sizeof(Input)) < tap + patch.run);
+      take_step<kRows, Operand, add>(sums, rows, at, weights);
+      weights += kBytes * kTileColumns;
+    } while ((at += kBytes / sizeof(Input)) < tap + patch.run);
   }
-  if constexpr (sizeof(Input) == 1)
-    for (const Spill& spill : spills) step(patch.taps[spill.tap] + spill.at, spill.weights);
+  if constexpr (!std::is_null_pointer_v<decltype(add_spill)>)
+    for (const Spill& spill : spills)
+      take_step<kRows, Integers, add_spill>(sums, rows, patch.taps[spill.tap] + spill.at,
+                                            spill.weights);
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row)
 #pragma GCC unroll 4

@@ -177,8 +177,8 @@ class Winograd {
           const int16_t* rows[kTileRows];
           for (int row = 0; row < kTileRows; ++row)
             rows[row] = words + point * point_words_ + std::min(first + row, count - 1) * channels_;
-          multiply_steps<kTileRows, add_word_pairs<false>>(
-              rows, patch_, panel, {}, ahead,
+          multiply_steps<kTileRows, Integers, add_word_pairs<false>>(
+              rows, patch_, panel, ahead,
               sums + point * kPointSums + first * kBlockColumns + column);
         }
       }

@@ -1,7 +1,7 @@
-// The 16-bit format of the integer product.
+// The 16-bit formats of the integer product.
 #pragma once
 
-#include "integer_tiles.h"
+#include "integer_shortcuts.h"
 
 namespace corert {
 
@@ -16,7 +16,7 @@ template <bool kVnni>
 struct Words {
   using Input = int16_t;
   static constexpr const char* kName = "int16";
-  static constexpr bool kSpills = false;
+  static constexpr int kSpills = 0;
   static constexpr int kRows = kTileRows, kColumns = kTileColumns, kStepInputs = 2, kStepDepth = 2,
                        kStepBytes = 4 * kColumns;
 
@@ -40,7 +40,63 @@ struct Words {
 
   static void multiply(const Input* const* rows, const Patch& patch, const Panel<kColumns>& panel,
                        const Spill*, Ahead ahead, int32_t* tile) {
-    multiply_steps<kRows, add_word_pairs<kVnni>>(rows, patch, panel.steps(), {}, ahead, tile);
+    multiply_steps<kRows, Integers, add_word_pairs<kVnni>>(rows, patch, panel.steps(), ahead, tile);
+  }
+};
+
+// The same sums by Winograd's inner product, which has half the multiplications:
+//   a v + b w = (a + w)(b + v) - a b - v w
+// The last two terms belong to the row alone and to the column alone. The additions must stay in 16
+// bits, so the size of a large weight is left to a spill.
+struct CrossedWords : TwoStepTile {
+  using Input = int16_t;
+  static constexpr const char* kName = "int16:crossed";
+  static constexpr int kSpills = 2;
+  static constexpr int kStepInputs = 4, kStepDepth = 4;
+  static constexpr int16_t kLargestWeight = 12287, kLargestInput = 32767 - kLargestWeight;
+  using Shorts = int16_t __attribute__((vector_size(sizeof(Integers))));
+
+  static void pack(PanelWeights& weights, Panel<kColumns>& panel, std::vector<Spill>& spills) {
+    Words<false>::pack(weights, panel, spills);
+    auto* step = reinterpret_cast<int16_t*>(panel.steps());
+    for (int64_t at = 0; at < weights.depth; at += 2, step += 2 * kColumns) {
+      int16_t rest[2 * kColumns];
+      for (int index = 0; index < 2 * kColumns; ++index) {
+        const int16_t part = std::clamp<int16_t>(step[index], -kLargestWeight, kLargestWeight);
+        rest[index] = step[index] - part;
+        step[index] = part;
+        if (at % 4) panel.totals[index / 2] += part * step[index - 2 * kColumns];
+      }
+      if (std::ranges::count(rest, 0) < 2 * kColumns)
+        std::memcpy(spills.emplace_back(Spill{{}, at / weights.run, at % weights.run}).weights,
+                    rest, sizeof rest);
+    }
+  }
+
+  static void multiply(const Input* const* rows, const Patch& patch, const Panel<kColumns>& panel,
+                       const Spill* spills, Ahead ahead, int32_t* tile) {
+    multiply_steps<kRows, TwoSteps, add, add_word_pairs<false>>(rows, patch, panel.steps(), ahead,
+                                                                tile, panel.spills_among(spills));
+  }
+
+  static void add(Integers& sum, TwoSteps inputs, TwoSteps weights) {
+    const auto plus = [](Integers a, Integers b) {
+      return reinterpret_cast<Integers>(reinterpret_cast<Shorts>(a) + reinterpret_cast<Shorts>(b));
+    };
+    add_spent_word_pairs(sum, plus(inputs.first, weights.second),
+                         plus(inputs.second, weights.first));
+  }
+
+  static void add_exactly(Integers& sum, TwoSteps inputs, TwoSteps weights) {
+    for (const Integers& left : {inputs.first, weights.second})
+      for (const Integers& right : {inputs.second, weights.first})
+        add_word_pairs<false>(sum, left, right);
+  }
+
+  static Integers survey(Integers inputs, Integers& excess) {
+    add_word_pairs<false>(excess, inputs, second_steps(inputs));
+    const auto words = reinterpret_cast<Shorts>(inputs);
+    return reinterpret_cast<Integers>((words > kLargestInput) | (words < -kLargestInput)) != 0;
   }
 };
 

@@ -114,6 +114,27 @@ def test_int16_does_not_overflow_where_one_input_meets_one_weight(tmp_path, dept
     np.testing.assert_allclose(got, judge(path)({"x": x})["y"], atol=1e-3)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("layer", "shape", "kernel"),
+    [
+        ("MatMul", (500, 321), (321, 150)),
+        ("MatMul", (7, 4000), (4000, 9)),
+        ("Conv<pads=[1,1,1,1]>", (3, 37, 9, 10), (70, 37, 3, 3)),
+        ("Conv<group=2, strides=[2,2]>", (2, 82, 9, 10), (40, 41, 3, 3)),
+    ],
+)
+def test_int16_bears_large_inputs_and_weights_in_a_deep_product(
+    tmp_path, layer, shape, kernel, threads
+):
+    """With tails this heavy, an input and a weight often add up to more than 16 bits hold."""
+    sizes, results = ",".join(map(str, shape[1:])), ",".join("nabc"[: len(shape)])
+    text = f"(float[n,{sizes}] x) => (float[{results}] y) {{ y = {layer}(x, w) }}"
+    path, x = save(tmp_path, text, w=noise(*kernel) ** 7), noise(*shape) ** 7
+    got = corert.compile(path, precision="int16", threads=threads).run({"x": x})["y"]
+    assert errors(got, judge(path)({"x": x})["y"]).max() < LIMITS["int16"]
+
+
 def test_what_cannot_be_done_is_refused(tmp_path):
     path = network(tmp_path)
     with pytest.raises(RefusedError, match="no kernels for the precision 'int4'"):

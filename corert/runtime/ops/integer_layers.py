@@ -58,7 +58,7 @@ def _unsigned_input(patches: Patches, zero: Tensor) -> tuple[Tensor, Tensor]:
     if zero.dtype == np.int8:
         zero = binary("xor", b, b.cast(zero, np.uint8), Tensor.constant(np.array(128, np.uint8)))
     zeros = patches.per_item(zero)
-    if source.dtype == np.uint8 and not patches.is_padded and patches.weights.shape[-1] % 4 == 0:
+    if source.dtype == np.uint8 and not patches.is_padded and patches.weights.shape[-1] % 8 == 0:
         return source, zeros
     return patches.stage("int8_input", [zeros], np.uint8, patches.channels), zeros
 

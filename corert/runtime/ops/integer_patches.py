@@ -13,8 +13,8 @@ from corert.runtime.ops.window import Window
 from corert.runtime.program import Shape
 from corert.runtime.tensor import Tensor, channels_last
 
-# A kernel reads four bytes at a time, so it may read past the last input. Zero multiplies that.
-_SLACK = 3
+# A kernel reads up to eight bytes at a time, so it may pass the last input. Zero multiplies that.
+_SLACK = 7
 
 
 class Patches:
@@ -120,7 +120,7 @@ class Patches:
         )
         taps = self.taps(steps, whole_lines)
         run = width * self.kernel[2] if whole_lines else width // self.groups
-        unit = 1 if is_bits else 4 // inputs.dtype.itemsize
+        unit = 1 if is_bits else 8 // inputs.dtype.itemsize
         reach = taps[-1] + width - width // self.groups + -(-run // unit) * unit
         rows = inputs.view(
             (self.items, *self.positions, reach),
