@@ -45,12 +45,20 @@ def root() -> Path:
     return folder
 
 
-def entry(kind: str, key: str, build: Callable[[Path], object]) -> Path:
-    """The folder for `key`. If it is missing, `build` fills an empty one, in one process only."""
+def existing(kind: str, key: str) -> Path | None:
+    """The folder for `key`, if there is one. It then counts as just used."""
     folder = _location(kind, key)
     with suppress(FileNotFoundError):
         os.utime(folder)
         return folder
+    return None
+
+
+def entry(kind: str, key: str, build: Callable[[Path], object]) -> Path:
+    """The folder for `key`. If it is missing, `build` fills an empty one, in one process only."""
+    if found := existing(kind, key):
+        return found
+    folder = _location(kind, key)
     partial = folder.with_suffix(_PARTIAL)
     try:
         with _lock(folder):

@@ -15,7 +15,7 @@ from corert.engine import environment
 from corert.precision.checks import Checks, OutsideToleranceError
 from corert.precision.choice import Choice
 from corert.precision.error import Results, row_errors
-from corert.precision.remembered import forget, remembered
+from corert.precision.remembered import remember, remembered
 from corert.precision.search import Scale, force, search
 from corert.runtime.mix import Mix, lowerable_layers
 from corert.runtime.model import Model
@@ -47,8 +47,7 @@ def choose(bound: "BoundScorer", draw: Draw, scale: Scale, rows_key: object = No
 
 def distrust(bound: "BoundScorer", scale: Scale, rows_key: object, safer: Choice) -> None:
     """Let the cache hold what took the place of a mix that failed on these rows."""
-    forget(key := _key(bound, scale, rows_key))
-    remembered(key, lambda: safer)
+    remember(_key(bound, scale, rows_key), safer)
 
 
 def _key(bound: "BoundScorer", scale: Scale, rows_key: object) -> object:

@@ -1,6 +1,7 @@
 """Draws rows from across the input, without reading much of it."""
 
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
 
@@ -28,28 +29,37 @@ class Sampler:
         self._seconds_per_place = 0.0
 
     def draw(self, count: int, seconds: float) -> pa.Table:
-        """Up to `count` readable rows, shuffled. With no time, they come from one place."""
-        random, began = np.random.default_rng(0), time.monotonic()
+        """Up to `count` readable rows, shuffled. With no time, they are a run from one place.
+
+        A short job draws only such a run, so that imports nothing which the job does not need.
+        """
+        if not seconds or not self.rows:
+            places = [self.rows // 2] if self.rows else []
+            return pa.Table.from_batches(self._read(places, count, 0.0), self._schema)
+        random = np.random.default_rng(0)
         affordable = int(seconds / max(self._seconds_per_place, 1e-6))
-        places = max(_FEWEST_PLACES, min(affordable, _MOST_PLACES)) if seconds else 1
-        places = min(places, count, self.rows)
-        stride = self.rows / (places or 1)
-        targets = ((np.arange(places) + random.random(places)) * stride).astype(np.int64)
-        owners = np.searchsorted(self._starts, targets, "right") - 1
-        tables = [self._schema.empty_table()]
-        for owner, numbers in groupby(range(places), lambda place: owners[place]):
+        many = min(max(_FEWEST_PLACES, min(affordable, _MOST_PLACES)), count, self.rows)
+        places = ((np.arange(many) + random.random(many)) * (self.rows / many)).astype(int).tolist()
+        # Each is copied, so as not to keep the reader's whole batch alive.
+        batches = [pa.concat_batches([batch]) for batch in self._read(places, count, seconds)]
+        table = pa.Table.from_batches(batches, self._schema)
+        return table.take(from_numpy(random.permutation(len(table)))).combine_chunks()
+
+    def _read(self, places: list[int], count: int, seconds: float) -> Iterator[pa.RecordBatch]:
+        """The rows and the time are shared among the places, which ascend."""
+        began = time.monotonic()
+        owners = np.searchsorted(self._starts, places, "right") - 1
+        for owner, numbers in groupby(range(len(places)), owners.__getitem__):
             span = self._spans[owner]
             assert span.file and span.layout
             cursor = self._source.open(span.file, span.layout, self._schema)
             with closing(cursor), watching(self._source, span.file, span.extent.path):
-                for place in numbers:
-                    target = span.extent.start + int(targets[place] - self._starts[owner])
-                    share = (count + place) // places
-                    rows = _read_near(cursor, span, target, share, seconds / places)
-                    tables.append(_readable(rows, share, _MOST_BYTES // places))
-        self._seconds_per_place = (time.monotonic() - began) / (places or 1)
-        table = pa.concat_tables(tables)
-        return table.take(from_numpy(random.permutation(len(table)))).combine_chunks()
+                for number in numbers:
+                    target = span.extent.start + places[number] - int(self._starts[owner])
+                    share = (count + number) // len(places)
+                    rows = _read_near(cursor, span, target, share, seconds / len(places))
+                    yield from _readable(rows, _MOST_BYTES // len(places)).to_batches()
+        self._seconds_per_place = (time.monotonic() - began) / (len(places) or 1)
 
 
 def _read_near(cursor: Cursor, span: Span, target: int, count: int, seconds: float) -> Rows:
@@ -67,8 +77,6 @@ def _read_near(cursor: Cursor, span: Span, target: int, count: int, seconds: flo
     return read(position, min(position + count, span.extent.stop))
 
 
-def _readable(rows: Rows, count: int, most_bytes: int) -> pa.Table:
-    """A copy, which does not keep the reader's whole batch alive."""
+def _readable(rows: Rows, most_bytes: int) -> pa.Table:
     table = rows.table if rows.errors is None else rows.table.filter(rows.errors.is_null())
-    fitting = max(1, len(table) * most_bytes // max(table.nbytes, 1))
-    return table.take(from_numpy(np.arange(min(len(table), count, fitting))))
+    return table[: max(1, len(table) * most_bytes // max(table.nbytes, 1))]

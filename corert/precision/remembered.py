@@ -9,36 +9,25 @@ from pathlib import Path
 from corert import cache
 from corert.precision.choice import Choice
 
-_KIND = "mixes"
-
-
-class _NoSearchError(Exception):
-    """Carries a choice that took less time to make than it would to store."""
+_KIND, _FILE = "mixes", "choice.json"
 
 
 def remembered(key: object, find: Callable[[], Choice]) -> Choice:
     """`key` stands for the program, the settings and the rows. `find` runs only for a new one."""
-
-    def build(folder: Path) -> None:
-        if not (choice := find()).sample_rows:
-            raise _NoSearchError(choice)
-        (folder / "choice.json").write_text(json.dumps(choice.to_json()))
-
-    def read() -> Choice:
-        try:
-            folder = cache.entry(_KIND, _full(key), build)
-        except _NoSearchError as unstored:
-            return unstored.args[0]
-        return Choice.from_json(json.loads((folder / "choice.json").read_text()))
-
-    with suppress(FileNotFoundError, json.JSONDecodeError):
-        return read()
-    forget(key)
-    return read()
+    if folder := cache.existing(_KIND, _full(key)):
+        with suppress(FileNotFoundError, json.JSONDecodeError):
+            return Choice.from_json(json.loads((folder / _FILE).read_text()))
+    choice = find()
+    # A choice without a sample took less time to make than it would to store.
+    if choice.sample_rows:
+        remember(key, choice)
+    return choice
 
 
-def forget(key: object) -> None:
-    cache.discard(_KIND, _full(key))
+def remember(key: object, choice: Choice) -> None:
+    text = json.dumps(choice.to_json())
+    cache.discard(_KIND, full := _full(key))
+    cache.entry(_KIND, full, lambda folder: (folder / _FILE).write_text(text))
 
 
 def _full(key: object) -> str:
