@@ -40,12 +40,14 @@ struct Attention {
       multiply_panels(head.query.from(first, 0), keys, scores, rows, padded_keys, depth);
       // Each pass goes over all the rows, so that their long chains of arithmetic overlap.
       float largest[kQueriesAtOnce], sums[kQueriesAtOnce];
-      for (int64_t row = 0; row < rows; ++row)
-        mask(scores.row(row), head.bias.data ? head.bias.row(first + row) : nullptr, head.keys);
-      for (int64_t row = 0; row < rows; ++row)
-        largest[row] = largest_of(scores.row(row), padded_keys);
       for (int64_t row = 0; row < rows; ++row) {
-        prefetch_next(head, first + row);
+        prefetch_next(head.key, first + row);
+        mask(scores.row(row), head.bias.data ? head.bias.row(first + row) : nullptr, head.keys);
+        largest[row] = largest_of(scores.row(row), padded_keys);
+      }
+      for (int64_t row = 0; row < rows; ++row) {
+        prefetch_next(head.value, first + row);
+        prefetch_next(head.query, first + row);
         sums[row] = exponentiate(scores.row(row), padded_keys, largest[row]);
       }
       for (int64_t row = 0; zero_nan && row < rows; ++row)
@@ -55,6 +57,7 @@ struct Attention {
         }
       multiply_panels(scores, values, mixed, rows, round_up(value_depth, kLanes), head.keys);
       for (int64_t row = 0; row < rows; ++row) {
+        prefetch_next(head.output, first + row);
         const float factor = 1 / sums[row], *from = mixed.row(row);
         float* to = head.output.row(first + row);
 #pragma omp simd
@@ -78,7 +81,7 @@ struct Attention {
         float* to = values + first * head.keys + key * kTileColumns;
         const float* from = head.value.row(key) + first;
         if (first + kTileColumns <= value_depth)
-          std::memcpy(to, from, kTileColumns * sizeof(float));
+          for (int at = 0; at < kTileColumns; at += kLanes) store(to + at, load(from + at));
         else
           std::fill(std::copy_n(from, value_depth - first, to), to + kTileColumns, 0.0f);
       }
@@ -100,10 +103,8 @@ struct Attention {
 
   // A head's rows are short and far apart, which the processor does not foresee. The next head's
   // usually lie right after them.
-  void prefetch_next(const Head& head, int64_t token) const {
-    for (const Matrix& matrix : {head.query, head.key, head.value, head.output})
-      for (int64_t at = depth; at < 2 * depth; at += 16)
-        __builtin_prefetch(matrix.row(token) + at, 0, 2);
+  void prefetch_next(Matrix matrix, int64_t token) const {
+    for (int64_t at = depth; at < 2 * depth; at += 16) fetch(matrix.row(token) + at);
   }
 };
 

@@ -72,7 +72,7 @@ struct Cells {
       // The inputs' share comes from far memory. It arrives while the product is computed.
       for (int64_t row = 0; row < rows; ++row)
         for (int64_t at = column; projected[row] && at < column + kTileColumns; at += 16)
-          __builtin_prefetch(projected[row] + at, 0, 2);
+          fetch(projected[row] + at);
       const float *panel = weights + column * width,
                   *next = panel + (turn ? -kTileColumns : kTileColumns) * width;
       for (int64_t row = 0; row < rows; row += kTileRows)

@@ -29,8 +29,7 @@ class Epilogue {
     for (const size_t operand : whole_operands_)
       for (int64_t row = block.first_row; row < block.first_row + block.rows; ++row)
         for (int64_t column = 0; column < block.columns; column += 16)
-          __builtin_prefetch(call.at<float>(operand) + row * channels_ + block.first_column +
-                             column);
+          fetch(call.at<float>(operand) + row * channels_ + block.first_column + column);
   }
 
   struct Stage;

@@ -74,7 +74,7 @@ class IntegerOutput {
     if (!grid_) return epilogue_ ? epilogue_->prefetch(call, block) : void();
     for (const size_t operand : {kOutput, residual_})
       for (int64_t row = 0; row < block.rows && call.data[operand]; ++row)
-        __builtin_prefetch(call.at<char>(operand) + start(block) + row * channels_);
+        fetch(call.at<char>(operand) + start(block) + row * channels_);
   }
 
   // `tile` has rows of kBlockColumns sums, and is overwritten.

@@ -168,7 +168,7 @@ template <int kRows, class Operand, auto add, auto add_spill = nullptr, class In
   for (const int64_t tap : patch.taps) {
     int64_t at = tap;
     do {
-      __builtin_prefetch(ahead.address += ahead.pace, 0, 2);
+      fetch(ahead.address += ahead.pace);
       take_step<kRows, Operand, add>(sums, rows, at, weights);
       weights += kBytes * kTileColumns;
     } while ((at += kBytes / sizeof(Input)) < tap + patch.run);

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <utility>
 
 namespace corert {
 
@@ -23,6 +24,7 @@ constexpr int kLanes = 4;
 
 using Floats = float __attribute__((vector_size(kLanes * 4)));
 using Integers = int32_t __attribute__((vector_size(kLanes * 4)));
+using Quad = float __attribute__((vector_size(16)));
 
 inline Floats splat(float value) { return value - Floats{}; }
 
@@ -36,6 +38,13 @@ Vector load(const void* source) {
 template <class Vector>
 void store(void* target, Vector vector) {
   std::memcpy(target, &vector, sizeof vector);
+}
+
+// Starts bringing a line into the second-level cache. Any address will do. Without the `asm`, GCC
+// drops a loop or a function that does nothing else.
+inline void fetch(const void* address) {
+  __builtin_prefetch(address, 0, 2);
+  asm volatile("");
 }
 
 // The first `count` lanes. The others are zero.
@@ -71,7 +80,6 @@ inline unsigned bits_of(Integers holds) {
 // Folds the lanes pairwise. `combine` takes vectors of four, and floats.
 template <class Combine>
 float fold(Floats vector, Combine combine) {
-  using Quad = float __attribute__((vector_size(16)));
   Quad quads[kLanes / 4];
   store(quads, vector);
   for (int half = kLanes / 8; half > 0; half /= 2)
@@ -105,23 +113,33 @@ inline Floats exponential(Floats x) {
   return x < -87.0f ? Floats{} : power_of_two(x * 1.44269504f);
 }
 
+// GCC would load the lanes one by one, if the shuffles were left to it.
+inline std::pair<Quad, Quad> interleave(Quad a, Quad b) {
+#if defined(__SSE2__)
+  return {_mm_unpacklo_ps(a, b), _mm_unpackhi_ps(a, b)};
+#else
+  return {Quad{a[0], b[0], a[1], b[1]}, Quad{a[2], b[2], a[3], b[3]}};
+#endif
+}
+
 // target[column * target_stride + row] = row_at(row)[column]
 template <class RowAt>
 void transpose(RowAt row_at, int64_t rows, int64_t columns, float* target, int64_t target_stride) {
-  using Quad = float __attribute__((vector_size(16)));
   const int64_t whole_rows = rows & ~3, whole_columns = columns & ~3;
   for (int64_t row = 0; row < whole_rows; row += 4) {
     const float* from[] = {row_at(row), row_at(row + 1), row_at(row + 2), row_at(row + 3)};
     for (int64_t column = 0; column < whole_columns; column += 4) {
       const Quad a = load<Quad>(from[0] + column), b = load<Quad>(from[1] + column),
                  c = load<Quad>(from[2] + column), d = load<Quad>(from[3] + column);
-      const Quad low_ab{a[0], b[0], a[1], b[1]}, high_ab{a[2], b[2], a[3], b[3]},
-          low_cd{c[0], d[0], c[1], d[1]}, high_cd{c[2], d[2], c[3], d[3]};
+      const auto [low_ac, high_ac] = interleave(a, c);
+      const auto [low_bd, high_bd] = interleave(b, d);
+      const auto [first, second] = interleave(low_ac, low_bd);
+      const auto [third, fourth] = interleave(high_ac, high_bd);
       float* to = target + column * target_stride + row;
-      store(to, Quad{low_ab[0], low_ab[1], low_cd[0], low_cd[1]});
-      store(to + target_stride, Quad{low_ab[2], low_ab[3], low_cd[2], low_cd[3]});
-      store(to + 2 * target_stride, Quad{high_ab[0], high_ab[1], high_cd[0], high_cd[1]});
-      store(to + 3 * target_stride, Quad{high_ab[2], high_ab[3], high_cd[2], high_cd[3]});
+      store(to, first);
+      store(to + target_stride, second);
+      store(to + 2 * target_stride, third);
+      store(to + 3 * target_stride, fourth);
     }
   }
   for (int64_t row = 0; row < rows; ++row)

@@ -35,8 +35,7 @@ template <int kVectors>
   const Pass pass = given;
   const float* ahead = pass.lines + kBlockInputs * pass.after.stride;
   for (int64_t row = 0; row < block.rows; ++row) {
-    for (int64_t line = 0; line < pass.fetches; ++line, ahead += 16)
-      __builtin_prefetch(ahead, 0, 2);
+    for (int64_t line = 0; line < pass.fetches; ++line, ahead += 16) fetch(ahead);
     if (ending)
       ending->prefetch(call, {block.first_row + row, 1, block.first_column, block.columns});
     const float* inputs = pass.pixels[row] + pass.first_input;

@@ -30,7 +30,7 @@ template <int kRows, int kVectors>
   if (!ahead) ahead = right;
 #pragma GCC unroll 1
   for (int64_t step = 0; step < depth; ++step, right += kTileColumns) {
-    __builtin_prefetch(ahead + step * (kTileColumns / 4), 0, 2);
+    fetch(ahead + step * (kTileColumns / 4));
     Floats columns[kVectors];
 #pragma GCC unroll 4
     for (int vector = 0; vector < kVectors; ++vector)
