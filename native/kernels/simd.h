@@ -28,16 +28,20 @@ using Quad = float __attribute__((vector_size(16)));
 
 inline Floats splat(float value) { return value - Floats{}; }
 
+// GCC takes a `memcpy` for one of integers, and may then keep a vector in two registers.
+template <class Vector>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  Vector vector;
+};
+
 template <class Vector = Floats>
 Vector load(const void* source) {
-  Vector vector;
-  std::memcpy(&vector, source, sizeof vector);
-  return vector;
+  return static_cast<const Unaligned<Vector>*>(source)->vector;
 }
 
 template <class Vector>
 void store(void* target, Vector vector) {
-  std::memcpy(target, &vector, sizeof vector);
+  static_cast<Unaligned<Vector>*>(target)->vector = vector;
 }
 
 // Starts bringing a line into the second-level cache. Any address will do. Without the `asm`, GCC

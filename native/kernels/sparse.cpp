@@ -47,6 +47,7 @@ template <int kVectors>
       const uint64_t input = std::countr_zero(left);
       const Floats factor = splat(inputs[input]);
       const float* line = pass.lines + input * pass.after.stride;
+      asm("" : "+r"(line));  // On Intel's cores, an indexed address would split each multiply-add.
 #pragma GCC unroll 16
       for (int vector = 0; vector < kVectors; ++vector)
         sums[vector] += factor * load(line + vector * kLanes);
