@@ -5,6 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.commands import CHURN, CUSTOMERS, corert, customers, score, write
+from tests.graphs import noise
+from tests.precision.kit import WIDTH, network, table_of
 
 
 def loaded_by(*words):
@@ -14,7 +16,8 @@ def loaded_by(*words):
         "atexit.register(lambda: print(*sys.modules)); sys.exit(main())"
     )
     command = [sys.executable, "-c", script, *map(str, words)]
-    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return set(printed.splitlines()[-1].split())
 
 
 def test_help_loads_no_heavy_library():
@@ -26,6 +29,16 @@ def test_a_warm_run_loads_only_what_it_needs(tmp_path):
     modules = loaded_by("score", CUSTOMERS, tmp_path / "warm", "--model", CHURN)
     assert "pyarrow" in modules
     assert not modules & {"onnx", "ray", "torch", "pandas", "huggingface_hub", "duckdb", "PIL"}
+
+
+def test_a_tolerance_makes_a_short_job_load_no_further_library(tmp_path):
+    pq.write_table(table_of(noise(5000, WIDTH)), rows := tmp_path / "rows.parquet")
+    words = "--model", network(tmp_path), "--column", "f*"
+    _cold, plain, tolerant = (
+        loaded_by("score", rows, tmp_path / f"out-{index}", *words, "--tolerance", tolerance)
+        for index, tolerance in enumerate([0, 0, 0.01])
+    )
+    assert {name.partition(".")[0] for name in tolerant - plain} == {"corert"}
 
 
 def test_python_dash_m():

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from corert.columns.arrays import from_strings, is_list, plain, to_numpy
+from corert.columns.arrays import is_list, plain, to_numpy
 from corert.columns.heads import NOT_FINITE
 from corert.precision.error import Results
 from corert.runtime.rows import Ragged, offsets_of
@@ -33,7 +32,7 @@ def _failed_in_the_model(results: pa.Table) -> np.ndarray:
     errors = results["error"].combine_chunks()
     if errors.null_count == len(errors):
         return np.zeros(len(errors), bool)
-    return to_numpy(pc.is_in(errors, from_strings([NOT_FINITE]))).copy()
+    return np.array([error == NOT_FINITE for error in errors.to_pylist()])
 
 
 Leaf = tuple[str, np.ndarray, np.ndarray]

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -70,9 +70,12 @@ class _Tables:
     def few(self, sample: pa.Table, count: int, row: int) -> pa.Table:
         return sample.take(from_numpy(np.union1d(np.arange(min(count, len(sample)) - 1), [row])))
 
-    def open(self, mix: Mix) -> tuple[Model, Callable[[pa.Table], Results]]:
+    def open(self, mix: Mix) -> tuple[Model, Callable[[pa.Table], pa.Table]]:
         mixed = self._bound.with_mix(mix)
-        return mixed.model(), lambda rows: floats_of(mixed.compared(rows))
+        return mixed.model(), mixed.compared
+
+    def floats(self, scored: Sequence[pa.Table]) -> Results:
+        return floats_of(pa.concat_tables(scored))
 
 
 def checker_for(bound: "BoundScorer", stored: dict[str, Any]) -> "Checker | None":

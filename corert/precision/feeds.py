@@ -64,13 +64,12 @@ class _Batches:
         call = np.searchsorted(np.cumsum([self._rows(feeds) for feeds in sample]), row, "right")
         return [sample[index] for index in {*range(min(count, len(sample)) - 1), int(call)}]
 
-    def open(self, mix: Mix) -> tuple[Model, Callable[[list[Feeds]], Results]]:
+    def open(self, mix: Mix) -> tuple[Model, Callable[[list[Feeds]], list[Results]]]:
         model = self._make(mix)
+        return model, lambda batches: [self._floats(model, feeds) for feeds in batches]
 
-        def score(batches: list[Feeds]) -> Results:
-            return Results.joined([self._floats(model, feeds) for feeds in batches])
-
-        return model, score
+    def floats(self, scored: Sequence[list[Results]]) -> Results:
+        return Results.joined([each for part in scored for each in part])
 
     def _rows(self, feeds: Feeds) -> int:
         """Where the outputs are not known to hold rows, the whole call counts as one."""

@@ -33,8 +33,11 @@ class Subject(Protocol):
     def few(self, sample: Sample, count: int, row: int) -> Sample:
         """About `count` of the sample, with what gave this row of its results."""
 
-    def open(self, mix: Mix) -> tuple[Model, Callable[[Sample], Results]]:
+    def open(self, mix: Mix) -> tuple[Model, Callable[[Sample], Any]]:
         """A model of the calling thread's own, and a function that scores with it."""
+
+    def floats(self, scored: Sequence[Any]) -> Results:
+        """What such a function gave for each part of a sample, to be compared."""
 
 
 @dataclass(frozen=True)
@@ -96,14 +99,12 @@ def _run(subject: Subject, mix: Mix, sample: Sample, timed: bool) -> Trial:
     stretches = min(_STRETCHES, len(sample)) if timed else 1
     cuts = [len(sample) * index // stretches for index in range(stretches + 1)]
     parts = [_timed(model, score, sample[start:stop]) for start, stop in pairwise(cuts)]
-    results = Results.joined([each for each, _ in parts])
+    results = subject.floats([each for each, _ in parts])
     while timed and len(parts) < _STRETCHES:
         parts.append(_timed(model, score, sample))
     return Trial(results, [seconds for _, seconds in parts])
 
 
-def _timed(
-    model: Model, score: Callable[[Sample], Results], rows: Sample
-) -> tuple[Results, Counter[str]]:
+def _timed(model: Model, score: Callable[[Sample], Any], rows: Sample) -> tuple[Any, Counter[str]]:
     model.workspace.record = []
     return score(rows), layer_seconds(model.workspace.record)
