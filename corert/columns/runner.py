@@ -74,7 +74,7 @@ class Runner:
             batch, before = pending.pop(), model.long_tail_seconds
             try:
                 if batch.lengths is None:
-                    outputs = model.run_rows(batch.feeds)
+                    outputs = model.run_coded_rows(batch.feeds)
                 else:
                     outputs = model.run_sequences(batch.feeds, batch.lengths, self._mask)
             except InputError as error:

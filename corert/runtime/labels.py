@@ -21,9 +21,7 @@ class Labels:
     def encode(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         encoded = dict(feeds)
         for name in self._codes.keys() & feeds.keys():
-            texts, codes = np.asarray(feeds[name]), self._codes[name]
-            found = [codes.get(str(text), -1) for text in texts.ravel().tolist()]
-            encoded[name] = np.array(found, np.int64).reshape(texts.shape)
+            encoded[name] = _coded(feeds[name], self._codes[name])
         return encoded
 
     def decode(self, results: dict[str, Any]) -> dict[str, Any]:
@@ -31,3 +29,12 @@ class Labels:
             name: self._labels[value] if name == self._output else value
             for name, value in results.items()
         }
+
+
+def _coded(feed: Any, codes: Mapping[str, int]) -> np.ndarray | list[Any]:
+    """A list of arrays stays one, since those may be columns."""
+    if isinstance(feed, list) and feed and isinstance(feed[0], np.ndarray):
+        return [_coded(column, codes) for column in feed]
+    texts = np.asarray(feed)
+    found = [codes.get(str(text), -1) for text in texts.ravel().tolist()]
+    return np.array(found, np.int64).reshape(texts.shape)

@@ -111,6 +111,10 @@ class Model:
 
         A feed is an array, or a list of the columns of a [rows, columns] input.
         """
+        return self._labels.decode(self.run_coded_rows(self._labels.encode(feeds)))
+
+    def run_coded_rows(self, feeds: Mapping[str, Any]) -> dict[str, Rows]:
+        """As `run_rows`, but that categories and labels are given by their indices."""
         check_names(self.inputs, feeds)
         axes = self.program.row_axes
         inputs = [

@@ -124,10 +124,12 @@ def test_margins_are_not_given_as_probabilities(tmp_path, last):
     assert "score" not in scored.column_names
 
 
-def test_run_takes_strings_and_gives_labels(tmp_path):
+@pytest.mark.parametrize("method", ["run", "run_rows"])
+def test_a_model_takes_strings_and_gives_labels(tmp_path, method):
     pipeline, model = fit(tmp_path, one_hot(), LogisticRegression(), ["a", "b"])
     frame, _ = customers(50, seed=1)
-    results = corert.compile(model).run({name: frame[[name]].to_numpy() for name in frame})
+    feeds = {name: frame[[name]].to_numpy() for name in frame}
+    results = getattr(corert.compile(model), method)(feeds)
     assert results["output_label"].tolist() == pipeline.predict(frame).tolist()
 
 
