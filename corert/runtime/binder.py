@@ -17,7 +17,7 @@ from corert.runtime.operator import OPERATORS
 from corert.runtime.program import Graph, Node, Shape
 from corert.runtime.tensor import Buffer, Tensor, dense_strides
 
-LARGEST_TENSOR_BYTES = 1 << 36
+LARGEST_TENSOR_BYTES = min(1 << 36, native.MEMORY_BYTES)
 _REORDER_FROM_ELEMENTS = 4096
 
 

@@ -1,5 +1,6 @@
 """Loads the native core, with the kernels of the best instruction set that this CPU may use."""
 
+import os
 from collections.abc import Sequence
 from hashlib import sha256
 from importlib import import_module
@@ -17,6 +18,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 ALIGNMENT = 64
+MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _load_kernels() -> tuple[str, Path]:

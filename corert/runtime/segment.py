@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from corert.errors import InputError
 from corert.runtime import native, weights
 from corert.runtime.arena import lay_out
 from corert.runtime.binder import Binder, Emitted, NodeError
@@ -86,6 +87,12 @@ class Segment:
         self._emitted = binder.steps
         self.flops = sum(step.flops for step in binder.steps)
         self.arena_bytes = lay_out(binder.steps)
+        needed = self.arena_bytes + sum(tensor.buffer.size for tensor in self.results.values())
+        if needed > native.MEMORY_BYTES:
+            raise InputError(
+                f"The model needs {needed / 1e9:,.1f} GB for this input, and this machine has "
+                f"{native.MEMORY_BYTES / 1e9:,.1f} GB."
+            )
         self._build(externals)
 
     def _build(self, externals: list[Buffer]) -> None:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from corert import InputError, backend
+from corert.runtime import binder
 from corert.runtime.ops import control
 from tests.operators.kit import batches_rows, check, check_rows, floats, ops_of, parse
 
@@ -114,6 +115,18 @@ def test_loops_that_go_on_are_stopped(trips, monkeypatch):
     monkeypatch.setattr(control, "MOST_ITERATIONS", 1000)
     with pytest.raises(InputError, match="not ended after 1,000 iterations"):
         backend.run_model(without_ranks(ENDLESS % trips), [floats(1)])
+
+
+def test_a_loop_that_stacks_too_much_is_stopped(monkeypatch):
+    monkeypatch.setattr(binder, "LARGEST_TENSOR_BYTES", 1 << 16)
+    model = without_ranks("""
+    g (float[1000] x) => (float[] all) <bool go = {1}, int64 trips = {1000}> {
+        all = Loop (trips, go) <body = each (int64 i, bool on) => (bool on, float[1000] y) {
+            y = Neg (x)
+        }>
+    }""")
+    with pytest.raises(InputError, match=r"shape \[17, 1000\] cannot be held"):
+        backend.run_model(model, [floats(1000)])
 
 
 def test_scan_along_any_axis_in_either_direction():

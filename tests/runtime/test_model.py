@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import corert
+from corert.runtime import native
 from corert.runtime.custom import CUSTOM_OPS
 from tests.graphs import assert_close, checked_steps, judge, noise, save
 
@@ -148,6 +149,14 @@ def test_a_custom_op(tmp_path, monkeypatch, rowwise):
     assert_close(model.run_rows({"x": noise(5, 2)})["y"], -2 * noise(5, 2))
     assert seen[-1] == (5 if rowwise else 1)
     assert model.long_tail_seconds > 0
+
+
+def test_input_that_needs_more_than_the_machine_has_is_refused(network, monkeypatch):
+    model = corert.compile(network)
+    monkeypatch.setattr(native, "MEMORY_BYTES", 1 << 20)
+    with pytest.raises(corert.InputError, match=r"needs .* GB for this input"):
+        model.run({"x": noise(2000, 96)})
+    assert model.run({"x": noise(20, 96)})["y"].shape == (20, 8)
 
 
 def test_implementations_follow_the_users_order(tmp_path):

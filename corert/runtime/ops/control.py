@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from corert.runtime.binder import Binder
+from corert.runtime.binder import Binder, checked_shape
 from corert.runtime.operator import all_axes, host_operator, operator
 from corert.runtime.program import Graph, Shape
 from corert.runtime.tensor import Tensor
@@ -81,6 +81,8 @@ def loop(
             state = results[:carried]
             if empty:
                 stacks.append(results[carried:])
+                for each in stacks[0]:
+                    checked_shape((len(stacks), each.size), each.dtype)
     return state + (
         list(map(np.stack, zip(*stacks, strict=True))) or [each.copy() for each in empty]
     )
