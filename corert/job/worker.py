@@ -213,10 +213,10 @@ class Worker:
 
 def _weight(piece: Piece) -> int:
     """In bytes. A tiny file weighs what its arrays cost to hold, which is more than their data."""
-    if piece.rows is None or piece.span.file is None:
+    if piece.rows is None:
         return 0
-    least = _ARRAY_BYTES * piece.rows.table.num_columns
-    return least if piece.span.file.size < least else piece.rows.table.get_total_buffer_size()
+    table = piece.rows.table
+    return max(_ARRAY_BYTES * table.num_columns, table.get_total_buffer_size())
 
 
 def _go_together(before: Span, span: Span, whole_keys: bool) -> bool:
