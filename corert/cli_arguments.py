@@ -7,9 +7,10 @@ from difflib import get_close_matches
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from corert import __version__
+from corert.columns.options import flag
 from corert.errors import RefusedError
 from corert.job.spec import JobSpec
-from corert.job.spec_values import flag, kind_of
+from corert.job.spec_values import kind_of
 
 _GROUPS = ("model", "job", "input", "results", "text", "images", "numbers", "speed", "your code")
 _EXAMPLES = """\

@@ -182,19 +182,19 @@ class ScoringOptions:
     def _check_scoring_values(self) -> None:
         for name, kind in _CHOICES.items():
             if getattr(self, name) not in (None, *get_args(kind)):
-                raise _bad_value(name, getattr(self, name), "one of " + ", ".join(get_args(kind)))
+                raise bad_value(name, getattr(self, name), "one of " + ", ".join(get_args(kind)))
         for name in ("max_batch", "threads", "top_k", "max_length", "max_pixels"):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < 1):
-                raise _bad_value(name, value, "a whole number of at least 1")
+                raise bad_value(name, value, "a whole number of at least 1")
         if not isinstance(self.tolerance, int | float) or not 0 <= self.tolerance < 1:
-            raise _bad_value("tolerance", self.tolerance, "a number from 0 up to 1, such as 0.001")
+            raise bad_value("tolerance", self.tolerance, "a number from 0 up to 1, such as 0.001")
         if not isinstance(self.fetch_timeout, int | float) or not self.fetch_timeout > 0:
-            raise _bad_value("fetch_timeout", self.fetch_timeout, "a positive number of seconds")
+            raise bad_value("fetch_timeout", self.fetch_timeout, "a positive number of seconds")
         for name in ("state", "implementations", "custom_ops"):
             for item in getattr(self, name):
                 if not all(item.partition("=")):
-                    raise _bad_value(name, item, "of the form KEY=VALUE")
+                    raise bad_value(name, item, "of the form KEY=VALUE")
         if bool(self.state) != bool(self.sequence_key):
             raise RefusedError("--state and --sequence-key go together. Give both or neither.")
 
@@ -237,8 +237,12 @@ def pairs(items: tuple[str, ...]) -> dict[str, str]:
     return dict(item.split("=", 1) for item in items)
 
 
-def _bad_value(name: str, value: Any, expected: str) -> RefusedError:
-    return RefusedError(f"--{name.replace('_', '-')} must be {expected}, not {value!r}.")
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def bad_value(name: str, value: Any, expected: str) -> RefusedError:
+    return RefusedError(f"{flag(name)} must be {expected}, not {value!r}.")
 
 
 def _strings(value: Any) -> tuple[str, ...]:
@@ -255,7 +259,7 @@ def _numbers(name: str, value: Any) -> tuple[float, ...]:
     try:
         numbers = tuple(float(part) for item in _strings(value) for part in item.split(","))
     except ValueError:
-        raise _bad_value(name, value, "numbers, such as 0.485,0.456,0.406") from None
+        raise bad_value(name, value, "numbers, such as 0.485,0.456,0.406") from None
     if not all(map(math.isfinite, numbers)):
-        raise _bad_value(name, value, "finite numbers")
+        raise bad_value(name, value, "finite numbers")
     return numbers

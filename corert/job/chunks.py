@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from corert.job.merge import Merge
 from corert.job.reuse import Hasher, ReuseIndex
 from corert.job.work import Span, Task
 from corert.storage.hashes import validity
@@ -33,6 +34,14 @@ class Piece:
     """The result columns of the rows that this run produced."""
     scored: int = 0
     reused: int = 0
+
+    @property
+    def errors(self) -> pa.Array | None:
+        """Row for row, why it cannot go to the model."""
+        assert self.rows is not None
+        return (
+            pa.repeat(self.span.failure, len(self.rows)) if self.span.failure else self.rows.errors
+        )
 
 
 class Stopwatch:
@@ -71,14 +80,14 @@ class ChunkScorer:
         starts = np.cumsum([0, *(piece.span.extent.rows for piece in pieces)])
         with self._stopwatch("hash"):
             hashes = self._hasher.hash(table)
-        merge = _Merge(len(table))
+        merge = Merge(len(table), bound.result_schema)
         carried, reused = np.zeros((2, len(table)), bool)
         for piece, start in zip(pieces, starts, strict=False):
             if piece.output is not None:
                 old = piece.output.select(bound.result_schema.names)
                 good = np.flatnonzero(~_failed(old))
                 carried[merge.settle(start + good, old.take(good))] = True
-            self._settle_failures(piece, start, merge)
+            merge.fail(start, piece.errors)
         partition = split_partition(pieces[0].span.extent.name)[0]
         if hashes is not None and partition in self._task.reusable:
             with self._stopwatch("reuse"):
@@ -96,23 +105,7 @@ class ChunkScorer:
             piece.reused = int(np.count_nonzero(reused[start:stop]))
             piece.scored = int(stop - start - piece.reused - np.count_nonzero(carried[start:stop]))
 
-    def _settle_failures(self, piece: Piece, start: int, merge: "_Merge") -> None:
-        assert piece.rows is not None
-        errors = piece.rows.errors
-        if piece.span.failure:
-            errors = pa.repeat(piece.span.failure, len(piece.rows))
-        if errors is not None:
-            rows = np.flatnonzero(validity(errors) & merge.open[start : start + len(errors)])
-            schema = self._task.bound.result_schema
-            columns = [
-                errors.take(rows) if field.name == "error" else pa.nulls(len(rows), field.type)
-                for field in schema
-            ]
-            merge.settle(start + rows, pa.Table.from_arrays(columns, schema=schema))
-
     def _call_model(self, table: pa.Table) -> pa.Table:
-        if not len(table):
-            return self._task.bound.result_schema.empty_table()
         began = self.in_model_since = time.perf_counter()
         try:
             results = self._task.bound.results(table)
@@ -123,29 +116,6 @@ class ChunkScorer:
         finally:
             self.in_model_since = None
             self.seconds_per_row = (time.perf_counter() - began) / len(table)
-
-
-class _Merge:
-    """Results that come from several places, put back in the order of their rows."""
-
-    def __init__(self, rows: int) -> None:
-        self.open = np.ones(rows, bool)
-        self._rows: list[np.ndarray] = []
-        self._tables: list[pa.Table] = []
-
-    def settle(self, rows: np.ndarray, *tables: pa.Table) -> np.ndarray:
-        if len(rows):
-            self.open[rows] = False
-            self._rows.append(rows)
-            self._tables += tables
-        return rows
-
-    def finish(self, table: pa.Table, score: Callable[[pa.Table], pa.Table]) -> pa.Table:
-        if not self._rows:
-            return score(table)
-        rest = np.flatnonzero(self.open)
-        self.settle(rest, score(table.take(rest)))
-        return pa.concat_tables(self._tables).take(np.argsort(np.concatenate(self._rows)))
 
 
 def _failed(results: pa.Table) -> np.ndarray:

@@ -6,13 +6,13 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from corert.columns.bound import BoundScorer
 from corert.errors import CorertError
 from corert.job.catalog import Catalog
 from corert.job.cpus import allowed_cpus, fitting_workers, library_threads
+from corert.job.merge import Merge
 from corert.job.prepare import Prepared, check, prepare
 from corert.job.progress import Progress
 from corert.job.report import Report
@@ -159,14 +159,11 @@ class _FirstRows:
 
 
 def _score(bound: BoundScorer, rows: Rows) -> pa.Table:
-    """A row that could not be read gets no results, and keeps the reason."""
-    assert rows.errors is not None
-    readable = rows.errors.is_null()
-    results = bound.results(rows.table.filter(readable) if rows.errors.drop_null() else rows.table)
-    places = pc.subtract(pc.cumulative_sum(readable.cast(pa.int64())), 1)
-    *columns, errors = results.take(pc.if_else(readable, places, None)).columns
+    merge = Merge(len(rows), bound.result_schema)
+    merge.fail(0, rows.errors)
+    results = merge.finish(rows.table, bound.results)
     kept = rows.table.select(bound.kept_columns).columns
-    return pa.table([*kept, *columns, pc.coalesce(rows.errors, errors)], schema=bound.output_schema)
+    return pa.table(kept + results.columns, schema=bound.output_schema)
 
 
 def _encode(prepared: Prepared, table: pa.Table) -> bytes:

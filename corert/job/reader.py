@@ -17,15 +17,14 @@ _BATCHES_AHEAD = 4
 class Reader:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._remote = task.source.remote
         self._files: dict[str, _File] = {}
         self._closed: list[_File] = []
 
     def read(self, span: Span, most: int, upcoming: Iterable[Span]) -> Rows:
         """The span's first rows: at least one, at most `most`, and no more than a few megabytes."""
         wanted = {span.extent.path: span}
-        room = _BYTES_AHEAD
-        for later in upcoming if self._remote else ():
+        room, remote = _BYTES_AHEAD, self._task.source.remote
+        for later in upcoming if remote else ():
             if len(wanted) > FILES_AHEAD or room <= 0:
                 break
             if later.file and later.extent.rows and later.extent.path not in wanted:
@@ -36,7 +35,7 @@ class Reader:
                 self._files.pop(path).close()
                 self._closed = [one for one in (*self._closed, file) if one.is_busy(0)]
         for path in wanted.keys() - self._files.keys():
-            self._files[path] = (_FileAhead if self._remote else _File)(self._task, wanted[path])
+            self._files[path] = (_FileAhead if remote else _File)(self._task, wanted[path])
         return self._files[span.extent.path].read(span.extent.start, min(most, span.extent.rows))
 
     def close(self) -> None:

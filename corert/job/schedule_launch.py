@@ -12,9 +12,9 @@ from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import IO, Any
 
+from corert.columns.options import flag
 from corert.errors import RefusedError
 from corert.job.spec import JobSpec
-from corert.job.spec_values import flag
 from corert.storage.filesystem import redact
 
 _STOP_SECONDS = 30

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from corert.columns.options import ScoringOptions, option
+from corert.columns.options import ScoringOptions, flag, option
 from corert.errors import RefusedError
-from corert.job.spec_values import convert, flag, unknown_name
+from corert.job.spec_values import convert, unknown_name
 from corert.storage.sources.options import ReadOptions
 
 _ERROR_LIMIT = re.compile(r"([0-9]+)|([0-9]*\.?[0-9]+) ?%")

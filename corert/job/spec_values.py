@@ -8,13 +8,10 @@ from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from corert.columns.options import bad_value
 from corert.errors import RefusedError
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def unknown_name(name: str, known: list[str]) -> RefusedError:
@@ -48,17 +45,17 @@ def convert(field: Field[Any], value: Any) -> Any:
     if kind is bool:
         if word in _TRUTH:
             return _TRUTH[word]
-        raise _bad(field.name, value, "true or false")
+        raise bad_value(field.name, value, "true or false")
     if get_origin(kind) is Literal:
         if word in get_args(kind):
             return word
-        raise _bad(field.name, value, "one of " + ", ".join(get_args(kind)))
+        raise bad_value(field.name, value, "one of " + ", ".join(get_args(kind)))
     try:
         number = float(word)
     except ValueError:
         number = math.nan
     if not math.isfinite(number) or (kind is int and not number.is_integer()):
-        raise _bad(field.name, value, "a whole number" if kind is int else "a number")
+        raise bad_value(field.name, value, "a whole number" if kind is int else "a number")
     return kind(number)
 
 
@@ -75,8 +72,4 @@ def _text(name: str, value: Any) -> str:
         return os.fspath(value)
     if isinstance(value, str) or not hasattr(value, "__iter__"):
         return str(value)
-    raise _bad(name, value, "a single value")
-
-
-def _bad(name: str, value: Any, expected: str) -> RefusedError:
-    return RefusedError(f"{flag(name)} must be {expected}, not {value!r}.")
+    raise bad_value(name, value, "a single value")

@@ -7,6 +7,7 @@ import numpy as np
 
 from corert.runtime.binder import Binder
 from corert.runtime.operator import operator
+from corert.runtime.ops.choice import choose
 from corert.runtime.ops.convolution import check_operands
 from corert.runtime.ops.elementwise import binary, per_channel
 from corert.runtime.ops.movement import pad
@@ -68,6 +69,7 @@ def _emit(
     shape = (x.shape[0], weights.shape[1] * groups, *placement.outputs)
     order, flops = channels_last(x.rank), 2 * x.size * prod(weights.shape[1:])
     grouped = b.arrange(b.reshape(weights, (groups, x.shape[1] // groups, *weights.shape[1:])))
+    _, prefer = choose(b, x, weights, {})
     layer = Layer(
         kernel="deconvolution",
         operands=(
@@ -80,6 +82,6 @@ def _emit(
         channel_axis=1,
         kernel_shape=shape,
         kernel_order=order,
-        attributes={"flops": flops, "prefer": list(b.preferred()), **placement.attributes},
+        attributes={"flops": flops, "prefer": prefer, **placement.attributes},
     )
     return emit_layer(b, layer, post, extras)

@@ -22,6 +22,7 @@ from corert.storage.sources.opening import is_remote, open_decompressed
 T = TypeVar("T")
 
 _MOST_THREADS = 8
+_NUMPY_FAST_FROM_BYTES = 8 << 10
 BLOCK_BYTES = 1 << 20
 MOST_RECORD_BYTES = 128 << 20
 NOT_UTF8 = "is not UTF-8 text; give the file's encoding, such as --encoding cp1252"
@@ -43,14 +44,10 @@ def splits_of(blocks: Sequence[Block]) -> tuple[int, ...]:
 
 
 def count_lines(text: bytes) -> int:
-    return text.count(b"\n") + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
-
-
-def _count_many_lines(text: bytes) -> int:
-    """As `count_lines`, which is the faster for one record and the slower for a block."""
-    if b"\r" in text:
-        return count_lines(text)
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+    returns = text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0
+    if len(text) < _NUMPY_FAST_FROM_BYTES:
+        return returns + text.count(b"\n")
+    return returns + int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
 def read_head(handle: Handle, size: int) -> bytes:
@@ -86,7 +83,7 @@ def cut_blocks(
             if end:
                 text, held = held[:end], held[end:]
                 yield Block(offset, end, line), text
-                offset, line = offset + end, line + _count_many_lines(text)
+                offset, line = offset + end, line + count_lines(text)
 
 
 def survey_blocks(
