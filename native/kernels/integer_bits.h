@@ -29,7 +29,6 @@ alignas(64) inline constexpr auto kBitProducts = [] {
 struct Bits {
   using Input = uint16_t;
   static constexpr const char* kName = "bits";
-  static constexpr int kSpills = 0;
   static constexpr int kRows = 4, kColumns = 64, kStepInputs = 1, kStepDepth = 4,
                        kStepBytes = kColumns;
 

@@ -15,9 +15,12 @@ template <bool kVnni>
 struct Bytes {
   using Input = uint8_t;
   static constexpr const char* kName = kVnni ? "int8:vnni" : "int8";
-  static constexpr int kSpills = 1;
   static constexpr int kRows = kLanes == 16 ? 6 : 5, kColumns = kTileColumns, kStepInputs = 4,
                        kStepDepth = 4, kStepBytes = 4 * kColumns;
+
+  static int64_t most_spills(int64_t steps, const Operand& weights) {
+    return weights.is<int8_t>() ? steps : 3 * steps;
+  }
 
   // Moves as much of a step's weights as is safe into `target`. Gives whether any is left.
   static bool take_safe_part(PanelWeights& weights, int64_t at, char* target) {
@@ -55,7 +58,6 @@ struct Bytes {
 struct SmallBytes : TwoStepTile {
   using Input = uint8_t;
   static constexpr const char* kName = "int8:small";
-  static constexpr int kSpills = 0;
   static constexpr int kStepInputs = 8, kStepDepth = 8;
 
   static void pack(PanelWeights& weights, Panel<kColumns>& panel, std::vector<Spill>&) {

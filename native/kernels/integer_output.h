@@ -84,13 +84,13 @@ class IntegerOutput {
     const RowFactors first = rows[0];
     if (grid_ && !epilogue_ && !scale_stride_ && !zero_stride_)
       return requantize(call, block, [=, &columns](int64_t column, auto lanes, float gain) {
-        const Integers excess = load<Integers>(columns.totals + column) * first.zero;
+        const Integers of_zeros = load<Integers>(columns.totals + column) * first.zero;
         const Floats scale = load(columns.scales + column) * (first.scale * gain),
                      shift = bias ? load_up_to(bias + block.first_column + column, lanes) * gain
                                   : Floats{};
         return [=](int64_t row) {
           const Integers sums = load<Integers>(tile + row * kBlockColumns + column);
-          return __builtin_convertvector(sums - excess, Floats) * scale + shift;
+          return __builtin_convertvector(sums - of_zeros, Floats) * scale + shift;
         };
       });
     const bool keeps_sums = sums_;

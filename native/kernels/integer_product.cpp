@@ -55,6 +55,7 @@ class Product {
                 weights_.rank() >= 2 && weights_.size() > 0 && groups_ > 0 && group_stride_ >= 0 &&
                 weights_.shape[0] == output.shape[1] && output.shape[1] % groups_ == 0,
             "the input, the weights and the output do not fit each other");
+    require(kHasZero || output.is<float>(), "only 8-bit inputs can give integers");
     positions_ = offsets_along(input, 1, input.rank() - 1);
     item_stride_ = input.strides[0];
     rows_ = input.shape[0] * positions_.size();
@@ -84,8 +85,9 @@ class Product {
 
   // Room for spills is reserved for the worst weights. What is not used of it is never read.
   int64_t packed_bytes() const {
-    const int64_t most_spills = Format::kSpills * (kHasZero && weights_.item_bytes > 1 ? 3 : 1);
-    return panels_bytes() + groups_ * group_panels_ * steps_ * most_spills * sizeof(Spill);
+    int64_t spills = 0;
+    if constexpr (requires { Format::most_spills; }) spills = Format::most_spills(steps_, weights_);
+    return panels_bytes() + groups_ * group_panels_ * spills * sizeof(Spill);
   }
 
   std::string packing_name() const {
@@ -163,7 +165,7 @@ class Product {
       rows.inputs[row] =
           call.at<Input>(0) + item * item_stride_ + positions_[position] + group * group_stride_;
       RowFactors& factors = rows.factors[row] = output_.factors_of(call, item);
-      if constexpr (!kHasZero) factors.zero = 1;
+      if constexpr (!kHasZero) factors.zero = 1;  // Any totals are taken off once.
       if constexpr (kHasShortcut)
         factors.excess = survey_row<Format>(row, rows.inputs[row], patch_, rows.large);
       if (++position == std::ssize(positions_)) position = 0, ++item;
@@ -255,11 +257,9 @@ Step int8_product(const Operands& operands, const Attributes& attributes) {
              : with_best_instructions<Bytes<true>, Bytes<false>>(operands, attributes);
 }
 
-// In a shallow product so many values are large that the shortcut does not pay.
 Step int16_product(const Operands& operands, const Attributes& attributes) {
-  constexpr int64_t kLeastCrossedDepth = 320;
   const Operand& weights = operands.at(1);
-  return weights.rank() > 0 && weights.size() >= kLeastCrossedDepth * weights.shape[0]
+  return weights.rank() > 0 && weights.size() >= kDeepFrom * weights.shape[0]
              ? with_best_instructions<Words<true>, CrossedWords>(operands, attributes)
              : with_best_instructions<Words<true>, Words<false>>(operands, attributes);
 }

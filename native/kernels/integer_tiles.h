@@ -1,6 +1,5 @@
 // What the integer product's number formats share. A format says how a panel of weights is stored,
-// and multiplies a register tile of rows by it into exact int32 sums. `kSpills` is the most spills
-// for each of its steps.
+// and multiplies a register tile of rows by it into exact int32 sums.
 #pragma once
 
 #include <algorithm>

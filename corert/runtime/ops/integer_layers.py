@@ -11,7 +11,7 @@ from corert.runtime.binder import Binder
 from corert.runtime.operator import all_axes, all_but_batch, operator
 from corert.runtime.ops.elementwise import binary
 from corert.runtime.ops.integer_levels import Grid
-from corert.runtime.ops.integer_patches import Patches
+from corert.runtime.ops.integer_patches import STEP_BYTES, Patches
 from corert.runtime.ops.movement import concat
 from corert.runtime.ops.post_ops import Layer, PostOp, emit_layer
 from corert.runtime.ops.window import Window
@@ -58,7 +58,8 @@ def _unsigned_input(patches: Patches, zero: Tensor) -> tuple[Tensor, Tensor]:
     if zero.dtype == np.int8:
         zero = binary("xor", b, b.cast(zero, np.uint8), Tensor.constant(np.array(128, np.uint8)))
     zeros = patches.per_item(zero)
-    if source.dtype == np.uint8 and not patches.is_padded and patches.weights.shape[-1] % 8 == 0:
+    whole_steps = patches.weights.shape[-1] % STEP_BYTES == 0
+    if source.dtype == np.uint8 and not patches.is_padded and whole_steps:
         return source, zeros
     return patches.stage("int8_input", [zeros], np.uint8, patches.channels), zeros
 

@@ -13,8 +13,8 @@ from corert.runtime.ops.window import Window
 from corert.runtime.program import Shape
 from corert.runtime.tensor import Tensor, channels_last
 
-# A kernel reads up to eight bytes at a time, so it may pass the last input. Zero multiplies that.
-_SLACK = 7
+STEP_BYTES = 8
+"""A kernel reads up to this much at a time, so it may pass the last input, to no effect."""
 
 
 class Patches:
@@ -94,7 +94,7 @@ class Patches:
     ) -> Tensor:
         """The source with its padding, written by `kernel` as `width` numbers for each pixel."""
         shape = (self.items, *self.padded, width)
-        flat = self.b.empty([prod(shape) + _SLACK], dtype, [self.source, *vectors])
+        flat = self.b.empty([prod(shape) + STEP_BYTES - 1], dtype, [self.source, *vectors])
         staged = self.b.reshape(flat.narrowed(0, 0, prod(shape)), shape)
         if staged.size:
             self.b.emit(kernel, [self.source, *vectors, staged], before=self.before, **attributes)
@@ -120,7 +120,7 @@ class Patches:
         )
         taps = self.taps(steps, whole_lines)
         run = width * self.kernel[2] if whole_lines else width // self.groups
-        unit = 1 if is_bits else 8 // inputs.dtype.itemsize
+        unit = 1 if is_bits else STEP_BYTES // inputs.dtype.itemsize
         reach = taps[-1] + width - width // self.groups + -(-run // unit) * unit
         rows = inputs.view(
             (self.items, *self.positions, reach),
