@@ -3,7 +3,6 @@
 import copy
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from corert.engine import environment
 from corert.precision.checks import Checks, OutsideToleranceError
 from corert.precision.choice import Choice
 from corert.precision.error import Results, row_errors
-from corert.precision.remembered import remember, remembered
+from corert.precision.remembered import forget, remembered
 from corert.precision.search import Scale, force, search
 from corert.runtime.mix import Mix, lowerable_layers
 from corert.runtime.model import Model
@@ -41,13 +40,14 @@ def choose(bound: "BoundScorer", draw: Draw, scale: Scale, rows_key: object = No
     if bound.sequence_key:
         reason = "a sample cannot show how errors build up in the state"
         return Choice(layers=len(subject.layers), reason=reason)
-    find = partial(search, subject, options.tolerance, scale)
-    return find() if rows_key is None else remembered(_key(bound, scale, rows_key), find)
+    key = None if rows_key is None else _key(bound, scale, rows_key)
+    return search(subject, options.tolerance, scale, key)
 
 
 def distrust(bound: "BoundScorer", scale: Scale, rows_key: object, safer: Choice) -> None:
     """Let the cache hold what took the place of a mix that failed on these rows."""
-    remember(_key(bound, scale, rows_key), safer)
+    forget(key := _key(bound, scale, rows_key))
+    remembered(key, lambda: safer)
 
 
 def _key(bound: "BoundScorer", scale: Scale, rows_key: object) -> object:
@@ -64,7 +64,7 @@ class _Tables:
     def draw(self, count: int, seconds: float) -> pa.Table:
         """Rows that carry state cannot be scored out of their order."""
         if self._bound.sequence_key:
-            return self._bound.input_schema.empty_table()
+            return pa.Table.from_batches([], self._bound.input_schema)
         return self._draw(count, seconds)
 
     def few(self, sample: pa.Table, count: int, row: int) -> pa.Table:

@@ -1,7 +1,6 @@
 """Chooses the mix of a model that is called with arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 from corert.errors import RefusedError
 from corert.precision.choice import FLOAT32, Choice, checked_rung
 from corert.precision.error import Results
-from corert.precision.remembered import remembered
 from corert.precision.search import Scale, force, search
 from corert.runtime.mix import Mix, lowerable_layers
 from corert.runtime.model import Model
@@ -45,8 +43,7 @@ def choose_for_feeds(
     digest = sha256()
     for array in (np.asarray(feed) for feeds in batches for feed in feeds.values()):
         digest.update(repr((array.dtype, array.shape)).encode() + array.tobytes())
-    key = key, tolerance, digest.hexdigest()
-    return remembered(key, partial(search, subject, tolerance, Scale()))
+    return search(subject, tolerance, Scale(), (key, tolerance, digest.hexdigest()))
 
 
 class _Batches:

@@ -12,22 +12,27 @@ from corert.precision.choice import Choice
 _KIND, _FILE = "mixes", "choice.json"
 
 
-def remembered(key: object, find: Callable[[], Choice]) -> Choice:
-    """`key` stands for the program, the settings and the rows. `find` runs only for a new one."""
+def recalled(key: object) -> Choice | None:
+    """`key` stands for the program, the settings and the rows."""
     if folder := cache.existing(_KIND, _full(key)):
         with suppress(FileNotFoundError, json.JSONDecodeError):
             return Choice.from_json(json.loads((folder / _FILE).read_text()))
-    choice = find()
-    # A choice without a sample took less time to make than it would to store.
-    if choice.sample_rows:
-        remember(key, choice)
-    return choice
+        forget(key)
+    return None
 
 
-def remember(key: object, choice: Choice) -> None:
-    text = json.dumps(choice.to_json())
-    cache.discard(_KIND, full := _full(key))
-    cache.entry(_KIND, full, lambda folder: (folder / _FILE).write_text(text))
+def remembered(key: object, find: Callable[[], Choice]) -> Choice:
+    """`find` runs only for a new key, and in one process at a time. All get the same choice."""
+
+    def build(folder: Path) -> None:
+        (folder / _FILE).write_text(json.dumps(find().to_json()))
+
+    cache.entry(_KIND, _full(key), build)
+    return recalled(key) or find()
+
+
+def forget(key: object) -> None:
+    cache.discard(_KIND, _full(key))
 
 
 def _full(key: object) -> str:

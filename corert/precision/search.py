@@ -9,6 +9,7 @@ import numpy as np
 from corert.precision import error, smoothing
 from corert.precision.choice import Choice
 from corert.precision.groups import Group, fastest_within
+from corert.precision.remembered import recalled, remembered
 from corert.precision.trials import Sample, Subject, Trial, run_trials, seconds_per_row
 from corert.runtime import native
 from corert.runtime.mix import Mix, Rung
@@ -47,10 +48,14 @@ class Scale:
     seconds: float = 10.0
 
 
-def search(subject: Subject, tolerance: float, scale: Scale) -> Choice:
+def search(subject: Subject, tolerance: float, scale: Scale, key: object = None) -> Choice:
+    """A `key` stands for all that the choice depends on. It lets a search be cached."""
+
     def float32(reason: str) -> Choice:
         return Choice(layers=len(subject.layers), reason=reason)
 
+    if key is not None and (known := recalled(key)):
+        return known
     began = time.monotonic()
     if not subject.layers:
         return float32(NO_LAYERS)
@@ -66,12 +71,16 @@ def search(subject: Subject, tolerance: float, scale: Scale) -> Choice:
         return float32(TOO_SHORT)
     seconds = min(_SHARE_OF_JOB * job_seconds, _MOST_SECONDS)
     count = int(np.clip(seconds / 5 / max(cost, 1e-9), _LEAST_ROWS, _MOST_ROWS))
-    # Even the least sample is dear here, so one row has to show first that there is a gain.
-    if count == _LEAST_ROWS and not _may_gain(subject, first_rows[:1], tolerance, scale.cores):
-        return replace(float32(NOT_FASTER), sample_rows=1)
-    if not len(sample := subject.draw(count, seconds / 10)):
-        return float32(NO_RESULTS)
-    return _Search(subject, sample, tolerance, scale, began + seconds, job_seconds).run()
+
+    def find() -> Choice:
+        # Even the least sample is dear here, so one row has to show first that there is a gain.
+        if count == _LEAST_ROWS and not _may_gain(subject, first_rows[:1], tolerance, scale.cores):
+            return replace(float32(NOT_FASTER), sample_rows=1)
+        if not len(sample := subject.draw(count, seconds / 10)):
+            return float32(NO_RESULTS)
+        return _Search(subject, sample, tolerance, scale, began + seconds, job_seconds).run()
+
+    return find() if key is None else remembered(key, find)
 
 
 def _may_gain(subject: Subject, rows: Sample, tolerance: float, cores: int) -> bool:
