@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import null_table
+from corert.columns.arrays import null_table, takeable
 from corert.columns.batch import Batch, Findings
 from corert.columns.classify import ClassifyHead
 from corert.columns.functions import find_function
@@ -46,7 +46,7 @@ class BoundScorer:
             first_rows = sample().slice(0, Hook.SAMPLE_ROWS)
         if options.preprocess:
             function = find_function(options.preprocess, "--preprocess")
-            self._before = Hook.learn("preprocess", function, first_rows)
+            self._before = Hook.learn("preprocess", function, takeable(first_rows))
 
         self._runner = Runner(options, locate(options.model))
         model = self._runner.describe()
@@ -58,6 +58,9 @@ class BoundScorer:
         images = plan.reader.columns if plan.kind == "images" else []
         self.kept_columns = kept_columns(options.keep, schema, images)
         wanted = {*self.model_columns, *self.kept_columns}
+        self._inputs = list(dict.fromkeys(self.model_columns))
+        given = null_table(schema, 0).select(self._inputs)
+        self._inputs_are_takeable = takeable(given) is given
         self.read_columns = [name for name in schema.names if name in wanted]
         program = self._runner.compile(plan)
         outputs = zip(program.outputs, program.rows.graph.outputs, strict=True)
@@ -130,6 +133,11 @@ class BoundScorer:
         columns = [*table.select(self.kept_columns).columns, *results.columns]
         return pa.Table.from_arrays(columns, schema=self.output_schema)
 
+    def inputs(self, table: pa.Table) -> pa.Table:
+        """The columns that `results` reads, in types whose rows can be taken and combined."""
+        table = table.select(self._inputs)
+        return table if self._inputs_are_takeable else takeable(table)
+
     def results(self, table: pa.Table) -> pa.Table:
         """The result columns and `error`, row for row. A bad row never raises."""
         findings = Findings(len(table), self._counters)
@@ -180,7 +188,7 @@ class BoundScorer:
         """With a `classifier`, a last column holds all of its probabilities."""
         if self._before:
             with self._timed("preprocess"):
-                table = self._before.apply(table, findings)
+                table = self._before.apply(self.inputs(table), findings)
         head = self._plan.head
         extra = [pa.field(PROBABILITIES, pa.list_(pa.float32()))] if classifier else []
         schema = pa.schema(head.fields + extra)
@@ -201,7 +209,7 @@ class BoundScorer:
 
         plan = self._plan
         if plan.sequences:
-            table = table.select(plan.columns).combine_chunks()
+            table = takeable(table.select(plan.columns)).combine_chunks()
         batches = self._timed_items("prepare", plan.reader.batches(table, findings))
         if plan.sequences:
             return plan.sequences.run(table, batches, findings, run)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_numpy, null_table, without_views
+from corert.columns.arrays import from_numpy, null_table, takeable_type
 from corert.columns.batch import Findings
 from corert.columns.functions import function_digest
 from corert.errors import CorertError, RefusedError
@@ -42,7 +42,7 @@ class Hook:
                         "type is unknown. State the type, as in pa.array(values, pa.float32())."
                     )
             fields = [
-                field.with_type(without_views(field.type)).with_nullable(True) for field in schema
+                field.with_type(takeable_type(field.type)).with_nullable(True) for field in schema
             ]
             return cls(name, function, pa.schema(fields), digest)
         raise RefusedError(

@@ -19,7 +19,7 @@ def choose_for_sample(bound: BoundScorer, sample: pa.Table) -> Choice:
     digest = sha256()
     for batch in sample.select(bound.model_columns).to_batches():
         digest.update(batch.serialize())
-    return choose(bound, partial(_draw, sample), Scale(), digest.hexdigest())
+    return choose(bound, partial(_draw, bound.inputs(sample)), Scale(), digest.hexdigest())
 
 
 class Lowered:
@@ -33,6 +33,7 @@ class Lowered:
 
     def __call__(self, table: pa.Table) -> pa.Table:
         """As `BoundScorer.results`. A table in which the mix fails is scored again."""
+        table = self.bound.inputs(table)
         with self._lock:
             self._rows += len(table)
             undecided = self.choice is None or self.choice.reason == TOO_SHORT

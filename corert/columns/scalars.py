@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_strings, is_text, null_mask, plain, to_numpy, without_views
+from corert.columns.arrays import from_strings, is_text, null_mask, plain, takeable_type, to_numpy
 from corert.columns.batch import Findings
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
@@ -103,7 +103,7 @@ class Feature:
         import pyarrow.compute as pc
 
         target = pa.float64() if self.dtype.kind == "f" else pa.int64()
-        array = array.cast(without_views(array.type)) if array.type != pa.string() else array
+        array = array.cast(takeable_type(array.type)) if array.type != pa.string() else array
         try:
             numbers = array.cast(target)
             return to_numpy(numbers), null_mask(numbers)

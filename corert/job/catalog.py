@@ -76,7 +76,7 @@ class Catalog:
             with self.source.open(file, layout, schema) as cursor:
                 for rows in cursor.read(0, min(layout.rows, _SAMPLE_ROWS)):
                     return rows.table
-        return schema.empty_table()
+        return pa.Table.from_batches([], schema)
 
 
 def _as_seen_from(root: str, output: Folder) -> str:

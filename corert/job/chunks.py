@@ -75,11 +75,12 @@ class ChunkScorer:
         """Fills in each piece's output. The pieces lie in one partition, and are scored as one."""
         bound = self._task.bound
         table = pa.concat_tables([piece.rows.table for piece in pieces if piece.rows is not None])
+        inputs = bound.inputs(table)
         if len(pieces) > 2 and len(table) < _SMALL_PIECE_ROWS * len(pieces):
-            table = table.combine_chunks()
+            inputs = inputs.combine_chunks()
         starts = np.cumsum([0, *(piece.span.extent.rows for piece in pieces)])
         with self._stopwatch("hash"):
-            hashes = self._hasher.hash(table)
+            hashes = self._hasher.hash(inputs)
         merge = Merge(len(table), bound.result_schema)
         carried, reused = np.zeros((2, len(table)), bool)
         for piece, start in zip(pieces, starts, strict=False):
@@ -94,7 +95,7 @@ class ChunkScorer:
                 rows = np.flatnonzero(merge.open)
                 found, tables = self._index.find(partition, hashes[rows], self._stored)
                 reused[merge.settle(rows[found], *tables)] = True
-        results = merge.finish(table, self._call_model)
+        results = merge.finish(inputs, self._call_model)
         if hashes is not None and results["error"].null_count < len(results):
             hashes[_failed(results)] = 0
         columns = [table[name] for name in bound.kept_columns] + results.columns

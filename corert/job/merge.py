@@ -37,7 +37,7 @@ class Merge:
     def finish(self, table: pa.Table, score: Callable[[pa.Table], pa.Table]) -> pa.Table:
         """`score` gets the rows of `table` that are still open, if there are any."""
         if not self._rows:
-            return score(table) if len(table) else self._schema.empty_table()
+            return score(table) if len(table) else pa.Table.from_batches([], self._schema)
         if len(rest := np.flatnonzero(self.open)):
             self.settle(rest, score(table.take(rest)))
         return pa.concat_tables(self._tables).take(np.argsort(np.concatenate(self._rows)))

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from corert.columns.tolerance import choose, distrust
 from corert.errors import CorertError
 from corert.job.cpus import fitting_workers
@@ -24,7 +26,9 @@ def with_precision(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -
     settings = prepared.settings
     settings = ledger.settings.get(settings.key, settings) if ledger else settings
     if settings.precision is None:
-        sampler = Sampler(prepared.source, prepared.read_schema, prepared.plan.spans)
+        needed = set(prepared.bound.model_columns)
+        schema = pa.schema(field for field in prepared.read_schema if field.name in needed)
+        sampler = Sampler(prepared.source, schema, prepared.plan.spans)
         found = choose(prepared.bound, sampler.draw, _scale(spec, prepared), _rows_key(prepared))
         settings = replace(settings, precision=found.to_json())
     assert settings.precision is not None

@@ -102,7 +102,7 @@ def _score_first_rows(spec: JobSpec, prepared: Prepared, progress: Progress) -> 
     size = min(total, spec.limit or 256) if bound.sequence_key else _FIRST_ROWS
     if spec.limit:
         progress.begin(total)
-    tables, costs = [bound.output_schema.empty_table()], []
+    tables, costs = [pa.Table.from_batches([], bound.output_schema)], []
     with closing(_FirstRows(prepared)) as reader:
         while left:
             began = time.perf_counter()
@@ -161,7 +161,7 @@ class _FirstRows:
 def _score(bound: BoundScorer, rows: Rows) -> pa.Table:
     merge = Merge(len(rows), bound.result_schema)
     merge.fail(0, rows.errors)
-    results = merge.finish(rows.table, bound.results)
+    results = merge.finish(bound.inputs(rows.table), bound.results)
     kept = rows.table.select(bound.kept_columns).columns
     return pa.table(kept + results.columns, schema=bound.output_schema)
 
@@ -170,7 +170,9 @@ def _encode(prepared: Prepared, table: pa.Table) -> bytes:
     format = PartFormat(prepared.settings)
     table = table.replace_schema_metadata(format.schema.metadata | {b"corert.trial": b"1"})
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, **format.options)
+    with pq.ParquetWriter(sink, table.schema, **format.options) as writer:
+        for group in format.row_groups(table):
+            writer.write_table(group)
     return sink.getvalue().to_pybytes()
 
 

@@ -35,7 +35,7 @@ def _tables(output: str) -> Iterator[pa.Table]:
     for file in source.list().files:
         layout = source.describe(file)
         if not layout.rows:
-            yield layout.schema.empty_table()
+            yield pa.Table.from_batches([], layout.schema)
         with source.open(file, layout, layout.schema) as cursor:
             for rows in cursor.read(0, layout.rows):
                 table = rows.table

@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_numpy
+from corert.columns.arrays import from_numpy, takeable
 from corert.job.catalog import watching
 from corert.job.work import Span
 from corert.storage.filesystem import retry
@@ -23,6 +23,7 @@ class Sampler:
 
     def __init__(self, source: Source, schema: pa.Schema, spans: list[Span]) -> None:
         self._source, self._schema = source, schema
+        self._drawn = takeable(pa.Table.from_batches([], schema)).schema
         self._spans = [span for span in spans if span.file and span.extent.rows]
         self._starts = np.cumsum([0, *(span.extent.rows for span in self._spans)])
         self.rows = int(self._starts[-1])
@@ -31,18 +32,19 @@ class Sampler:
     def draw(self, count: int, seconds: float) -> pa.Table:
         """Up to `count` readable rows, shuffled. With no time, they are a run from one place.
 
-        A short job draws only such a run, so that imports nothing which the job does not need.
+        Such a run is all that a short job draws, so it must import nothing more than the job does.
         """
         if not seconds or not self.rows:
-            places = [self.rows // 2] if self.rows else []
-            return pa.Table.from_batches(self._read(places, count, 0.0), self._schema)
+            sizes = np.diff(self._starts)
+            places = [int(self._starts[sizes.argmax()] + sizes.max() // 2)] if self.rows else []
+            return pa.Table.from_batches(self._read(places, count, 0.0), self._drawn)
         random = np.random.default_rng(0)
         affordable = int(seconds / max(self._seconds_per_place, 1e-6))
         many = min(max(_FEWEST_PLACES, min(affordable, _MOST_PLACES)), count, self.rows)
         places = ((np.arange(many) + random.random(many)) * (self.rows / many)).astype(int).tolist()
         # Each is copied, so as not to keep the reader's whole batch alive.
         batches = [pa.concat_batches([batch]) for batch in self._read(places, count, seconds)]
-        table = pa.Table.from_batches(batches, self._schema)
+        table = pa.Table.from_batches(batches, self._drawn)
         return table.take(from_numpy(random.permutation(len(table)))).combine_chunks()
 
     def _read(self, places: list[int], count: int, seconds: float) -> Iterator[pa.RecordBatch]:
@@ -78,5 +80,6 @@ def _read_near(cursor: Cursor, span: Span, target: int, count: int, seconds: flo
 
 
 def _readable(rows: Rows, most_bytes: int) -> pa.Table:
-    table = rows.table if rows.errors is None else rows.table.filter(rows.errors.is_null())
+    table = takeable(rows.table)
+    table = table if rows.errors is None else table.filter(rows.errors.is_null())
     return table[: max(1, len(table) * most_bytes // max(table.nbytes, 1))]

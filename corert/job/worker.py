@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
 
+import pyarrow as pa
+
 from corert.job.catalog import confirm_unchanged
 from corert.job.chunks import ChunkScorer, Piece, Stopwatch
 from corert.job.reader import Reader
@@ -140,7 +142,7 @@ class Worker:
             piece.rows = self._reader.read(span, min(most, count), upcoming)
             count = len(piece.rows)
         elif span.file:
-            piece.rows = Rows(self._task.read_schema.empty_table())
+            piece.rows = Rows(pa.Table.from_batches([], self._task.read_schema))
         elif span.carried and (hashes := self._stored.hashes(span.carried)) is not None:
             piece.hashes = hashes[first : first + count]
         if piece.output is not None:

@@ -45,6 +45,24 @@ class PartFormat:
                 leaf.path: "none" if leaf.physical_type in floats else "snappy" for leaf in leaves
             },
         }
+        self._narrow = [i for i, field in enumerate(self.schema) if _has_narrow_codes(field.type)]
+
+    def row_groups(self, table: pa.Table) -> list[pa.Table]:
+        """Readers fail on a row group with more categories than its column's codes can number."""
+        if not self._narrow or len(batches := table.to_batches()) < 2:
+            return [table]
+        try:
+            table.select(self._narrow).unify_dictionaries()
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            halves = batches[: len(batches) // 2], batches[len(batches) // 2 :]
+            return [one for half in halves for one in self.row_groups(pa.Table.from_batches(half))]
+        return [table]
+
+
+def _has_narrow_codes(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return bool(kind.index_type.bit_width < 32)
+    return any(_has_narrow_codes(kind.field(index).type) for index in range(kind.num_fields))
 
 
 class PartWriter:
@@ -123,7 +141,8 @@ class PartWriter:
             self._file = pa.OSFile(str(self._path), "wb")
             self._writer = pq.ParquetWriter(self._file, self._format.schema, **self._format.options)
         if self._buffered or any(map(len, self._tables)):
-            self._writer.write_table(pa.concat_tables(self._tables))
+            for table in self._format.row_groups(pa.concat_tables(self._tables)):
+                self._writer.write_table(table)
         self._tables, self._buffered = [], 0
 
     def _finish(self) -> int:

@@ -46,7 +46,7 @@ class StoredRows:
     def slice(self, part: StoredPart, start: int, most: int) -> pa.Table:
         """Rows from `start`: at least one if `most` is, but not past the end of a row group."""
         if not most:
-            return self._schema.empty_table()
+            return pa.Table.from_batches([], self._schema)
         starts = self._metadata(part)[1]
         group = int(np.searchsorted(starts, start, "right")) - 1
         return self._group(part, group).slice(start - starts[group], most)

@@ -3,8 +3,10 @@
 import json
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -14,6 +16,8 @@ import pytest
 
 import corert
 from tests.commands import CHURN, contents, customers, score, write
+from tests.graphs import noise
+from tests.precision.kit import WIDTH, network, table_of
 
 
 def read_everywhere(folder):
@@ -55,6 +59,57 @@ def test_kept_columns_are_exactly_as_they_came(tmp_path):
     found = read_everywhere(tmp_path / "out").select(table.column_names)
     assert found.schema.types == table.schema.types
     assert repr(found.to_pylist()) == repr(table.to_pylist())
+
+
+def narrow_categories(texts):
+    return pa.array(texts).dictionary_encode().cast(pa.dictionary(pa.int8(), pa.string()))
+
+
+AWKWARD = {
+    "views": lambda texts: pa.array(texts, pa.string_view()),
+    "categories": narrow_categories,
+    "listed categories": lambda texts: pa.ListArray.from_arrays(
+        range(len(texts) + 1), narrow_categories(texts)
+    ),
+    "tensors": lambda texts: pa.FixedShapeTensorArray.from_numpy_ndarray(
+        np.ones((len(texts), 2, 2), "f") * len(texts[0])
+    ),
+}
+
+
+def features_unless_first_is_zero(table):
+    assert table["f0"].to_numpy().all()
+    return table.select([f"f{index}" for index in range(WIDTH)])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"precision": "int16"}, {"preprocess": features_unless_first_is_zero}],
+    ids=lambda options: "".join(options),
+)
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_kept_types_that_arrow_cannot_take_or_combine(tmp_path, kind, options):
+    """The files are enough to share parts, and have more categories than 8 bits can number."""
+    x = noise(130, 4, WIDTH)
+    x[9, 1, 0] = 0
+    tables = [
+        table_of(rows, 4 * file).append_column(
+            "note", AWKWARD[kind]([f"{file} {row}" for row in range(4)])
+        )
+        for file, rows in enumerate(x)
+    ]
+    for file, table in enumerate(tables):
+        write(tmp_path / f"in/{file}.parquet", table)
+    job = partial(corert.score, tmp_path / "in", model=network(tmp_path), column="f*", **options)
+    job(tmp_path / "trial", limit=300)
+    assert len(pq.read_table(tmp_path / "trial")) == 300
+    job(tmp_path / "out", workers=1)
+    tables[5] = tables[5].set_column(1, "f0", [np.float32([1, *x[5, 1:, 0]])])
+    write(tmp_path / "in/5.parquet", tables[5])
+    assert job(tmp_path / "out").scored <= 4
+    found, expected = read_everywhere(tmp_path / "out")["note"], pa.concat_tables(tables)["note"]
+    assert str(found.type).replace("element", "item") == str(expected.type)
+    assert found.to_pylist() == expected.to_pylist()
 
 
 @pytest.mark.parametrize("rows", [0, 3])
