@@ -26,6 +26,22 @@ def test_batch_norm_residual_and_activation_become_one_step(tmp_path):
     assert origins == {"Tanh", "Conv", "BatchNormalization", "Add", "Relu"}
 
 
+@pytest.mark.parametrize(
+    ("pads", "filler", "is_folded"),
+    [
+        ([0, 0, 1, 0, 0, 0, 1, 2], 0, True),
+        ([0, 0, 1, 0, 0, 0, 1, 2], 1, False),
+        ([0, 0, -1, 0, 0, 0, 3, 2], 0, False),
+    ],
+)
+def test_zeros_padded_on_beforehand_become_the_convolutions_own(tmp_path, pads, filler, is_folded):
+    text = """(float[n,8,6,8] x) => (float[n,8,7,9] y) {
+        p = Pad(x, pads, filler) y = Conv<pads=[1,0,0,1]>(p, w) }"""
+    path = save(tmp_path, text, pads=np.array(pads), filler=np.float32(filler), **WEIGHTS)
+    (layer,) = (step for step in checked_steps(path, IMAGE) if step.flops)
+    assert any(origin.startswith("Pad:") for origin in layer.origins) == is_folded
+
+
 def test_a_scaled_sum_is_done_in_place(tmp_path):
     body = f"d = Conv(x, p) r = Relu(d) h = Mul(r, half) e = Sigmoid(h) s = Mul(e, half) {CONV} y = Add(c, s)"
     path = image_model(tmp_path, body, p=noise(8, 8, 1, 1), half=0.5)

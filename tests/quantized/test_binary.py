@@ -9,6 +9,7 @@ from tests.operators.kit import Fed, Net, floats, reference
 from tests.quantized.nets import exact_steps, levels, steps_of
 
 F = np.float32
+MARGINS = np.array([0, 0, 1, 0, 0, 0, 2, 1])
 INPUTS = {
     "sign": lambda net, x: net.add("Sign", x),
     "scaled sign": lambda net, x: net.add("Mul", net.add("Sign", x), F(0.5)),
@@ -18,10 +19,23 @@ INPUTS = {
     "at most one": lambda net, x: net.add("Where", net.add("LessOrEqual", x, F(1)), F(3), F(-0.5)),
     "zero or one": lambda net, x: net.add("Cast", net.add("Less", x, F(0)), to=TensorProto.FLOAT),
     "shifted": lambda net, x: net.add("Sub", INPUTS["zero or one"](net, x), F(0.5)),
+    "ones like": lambda net, x: net.add(
+        "Where", net.add("Greater", x, F(0)), ones_like(net, x), net.add("Neg", ones_like(net, x))
+    ),
+    "straight through": lambda net, x: net.add("Add", x, net.add("Sub", net.add("Sign", x), x)),
+    "padded with zero": lambda net, x: net.add("Pad", net.add("Sign", x), MARGINS),
+    "padded with a value": lambda net, x: net.add(
+        "Pad", INPUTS["at most one"](net, x), MARGINS, F(-0.5)
+    ),
+    "padded with the edge": lambda net, x: net.add("Pad", net.add("Sign", x), MARGINS, mode="edge"),
     "thresholds": lambda net, x: net.add(
         "Where", net.add("Greater", x, F(np.arange(10) % 3 - 1).reshape(10, 1, 1)), F(1), F(-1)
     ),
 }
+
+
+def ones_like(net, x):
+    return net.add("Expand", F(1), net.add("Shape", x))
 
 
 def image(*shape):
@@ -39,9 +53,8 @@ def test_each_way_of_writing_two_values_is_exact(form, offset):
     net = Net()
     weights = signs(7, 10, 3, 3) * F(2.0 ** np.arange(7)).reshape(7, 1, 1, 1) + F(offset)
     weights[3] = -2
-    net.add(
-        "Conv", INPUTS[form](net, image(2, 10, 6, 7)), weights, F(np.arange(7)), pads=[1, 2, 0, 1]
-    )
+    x = INPUTS[form](net, net.value(image(2, 10, 6, 7)))
+    net.add("Conv", x, weights, F(np.arange(7)), pads=[1, 2, 0, 1])
     steps = exact_steps(net)
     assert steps[0] == "bit_input"
     assert not {"convolution", "winograd", "sign", "where"} & {step.split("+")[0] for step in steps}
@@ -69,6 +82,24 @@ def test_the_longest_sums_do_not_wrap():
     x = F([1, -1, 0]).reshape(3, 1, 1, 1) * np.ones((3, 3640, 3, 3), F)
     net.add("Conv", net.add("Sign", Fed(x)), np.ones((1, 3640, 3, 3), F))
     assert exact_steps(net) == ["bit_input", "bit_product"]
+
+
+def test_weights_that_an_estimator_left_slightly_off_still_run_on_bits():
+    net, latent = Net(), floats(4, 8, 3, 3)
+    weights = np.sign(latent) * F(0.07) - latent.clip(-1, 1) + latent.clip(-1, 1)
+    assert len(np.unique(weights)) > 2
+    net.add("Conv", net.add("Sign", image(1, 8, 5, 5)), weights)
+    compiled = backend.prepare(net.model()).model
+    (got,), (expected,) = compiled.run(net.feeds).values(), reference(net.model())(net.feeds)
+    assert steps_of(compiled, net.feeds) == ["bit_input", "bit_product"]
+    np.testing.assert_allclose(got, expected, atol=2e-6)
+
+
+def test_padding_with_a_third_value_keeps_a_layer_in_float32():
+    net = Net()
+    padded = net.add("Pad", net.add("Sign", image(1, 8, 5, 5)), MARGINS, F(0.5))
+    net.add("Conv", padded, signs(4, 8, 3, 3))
+    assert "bit_product" not in exact_steps(net)
 
 
 def test_three_weights_keep_a_layer_in_float32():

@@ -39,6 +39,30 @@ def test_a_residual_block_and_pooling_stay_in_eight_bits(dtype, rounds_before_th
     assert exact_steps(net) == ["int8_product", "int8_product", "pool", "int8_product"]
 
 
+@pytest.mark.parametrize(("dtype", "low"), [(np.uint8, None), (np.int8, np.int8(-9))])
+def test_levels_that_are_clipped_to_a_narrower_range_stay_in_eight_bits(dtype, low):
+    net, grid = Quantized(), (0.5, dtype(30))
+    y = net.add("Clip", net.level(first_layer(net)[1], *grid), low, dtype(63))
+    net.add("Conv", net.real(y, *grid), net.weights(12, 12, 1, 1))
+    assert exact_steps(net) == ["int8_product", "int8_product"]
+
+
+def test_a_relu_after_a_round_trip_stays_in_eight_bits():
+    net = Quantized()
+    y = net.add("Relu", net.rounded(first_layer(net)[1], 0.5, np.uint8(100)))
+    net.add("Conv", y, net.weights(12, 12, 1, 1))
+    assert exact_steps(net) == ["int8_product", "int8_product"]
+
+
+@pytest.mark.parametrize("op", ["Relu", "Max", "Add"])
+def test_arithmetic_on_a_layers_levels_is_not_taken_for_its_post_op(op):
+    net = Quantized()
+    y = net.level(first_layer(net, np.int8)[1], 4, np.int8(-20))
+    others = [] if op == "Relu" else [np.arange(12, dtype=np.int8).reshape(12, 1, 1)]
+    net.add(op, y, *others)
+    assert exact_steps(net)[0] == "int8_product"
+
+
 def test_levels_that_are_used_twice_are_kept():
     net = Quantized()
     x, y = first_layer(net)

@@ -100,6 +100,8 @@ def fuse_fake_quantization(r: Rewriter, node: Node) -> Value | None:
     """Rounding whose result is wanted as floats becomes post-ops of the layer before it."""
     if node.op == "dequantize":
         return _round_trip(r, node)
+    if any((layer := r.made_by(x, "int8_layer")) and layer.attributes["grid"] for x in node.inputs):
+        return None  # Post-ops take floats, and this is arithmetic on levels.
     if node.op in ("sub", "div") and r.made_by(node.inputs[0], *LAYERS):
         constant = r.value(node.inputs[1])
         if constant is None or constant.dtype != np.float32:

@@ -1,5 +1,7 @@
 """Removes nodes that do nothing, and spells a few things in the one way that later passes match."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from corert.compiler.builder import Value
@@ -79,7 +81,28 @@ def _channel_affine(r: Rewriter, node: Node) -> Value | None:
     return r.add("add", scaled, shift)
 
 
+def _conv(r: Rewriter, node: Node) -> Value | None:
+    """Zeros that are padded on beforehand become the convolution's own padding."""
+    pad, window = r.made_by(node.inputs[0], "pad"), node.attributes["window"]
+    if not pad or pad.attributes["mode"] != "constant" or window.auto_pad.startswith("SAME"):
+        return None
+    x, given, axes, filler = pad.inputs
+    pads, weights = r.value(given), r.value(node.inputs[1])
+    if axes or pads is None or weights is None or not np.array_equal(r.value(filler), 0):  # type: ignore[arg-type]
+        return None
+    if pads.shape != (2 * weights.ndim,) or pads.min() < 0 or pads.reshape(2, -1)[:, :2].any():
+        return None
+    added = pads.reshape(2, -1)[:, 2:].reshape(-1)
+    own = window.pads if window.auto_pad == "NOTSET" and window.pads else [0] * len(added)
+    if len(own) != len(added):
+        return None
+    r.absorb(pad)
+    window = replace(window, pads=tuple((added + own).tolist()), auto_pad="NOTSET")
+    return r.add("conv", x, *node.inputs[1:], **node.attributes | {"window": window})
+
+
 _RULES = {
+    "conv": _conv,
     "cast": _cast,
     "cast_like": _cast,
     "zero_like": _zero_like,
