@@ -259,7 +259,7 @@ Step int8_product(const Operands& operands, const Attributes& attributes) {
 
 Step int16_product(const Operands& operands, const Attributes& attributes) {
   const Operand& weights = operands.at(1);
-  return weights.rank() > 0 && weights.size() >= kDeepFrom * weights.shape[0]
+  return weights.rank() > 0 && weights.size() >= CrossedWords::kFastFromDepth * weights.shape[0]
              ? with_best_instructions<Words<true>, CrossedWords>(operands, attributes)
              : with_best_instructions<Words<true>, Words<false>>(operands, attributes);
 }

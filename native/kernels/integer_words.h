@@ -11,11 +11,6 @@ inline float largest_norm(int64_t depth) {
 }
 constexpr float kLargestWord = 32767;
 
-// `CrossedWords` serves from this depth on: in a shallower product too many values are large. So
-// that its spills stay few, a column of this depth has only so many large weights, on any CPU.
-constexpr int64_t kDeepFrom = 320, kMostLargeWeights = 2;
-constexpr int16_t kLargeWeightsAbove = 12287;
-
 // int16 by int16. Float weights are scaled, column by column, so that no sum can overflow.
 template <bool kVnni>
 struct Words {
@@ -28,16 +23,13 @@ struct Words {
     auto* steps = reinterpret_cast<int16_t*>(panel.steps());
     for (int column = 0; column < kColumns; ++column) {
       const float* values = weights.column(column);
-      double energy = 0, peaks[kMostLargeWeights + 1] = {};
+      double energy = 0, peak = 0;
       for (const double value : std::span(values, weights.depth)) {
         energy += value * value;
-        double size = std::abs(value);
-        for (double& peak : peaks)
-          if (size > peak) std::swap(size, peak);
+        peak = std::max(peak, std::abs(value));
       }
       const double scale =
-          std::max({std::sqrt(energy) / largest_norm(weights.depth), peaks[0] / kLargestWord,
-                    weights.depth < kDeepFrom ? 0 : peaks[kMostLargeWeights] / kLargeWeightsAbove});
+          std::max(std::sqrt(energy) / largest_norm(weights.depth), peak / kLargestWord);
       panel.scales[column] = std::isfinite(energy) ? scale : NAN;
       for (int64_t at = 0; at < weights.depth; ++at)
         steps[(at / 2 * kColumns + column) * 2 + at % 2] =
@@ -59,10 +51,15 @@ struct CrossedWords : TwoStepTile {
   using Input = int16_t;
   static constexpr const char* kName = "int16:crossed";
   static constexpr int kStepInputs = 4, kStepDepth = 4;
-  static constexpr int16_t kLargestInput = 32767 - kLargeWeightsAbove;
+  static constexpr int16_t kLargestWeight = 12287, kLargestInput = 32767 - kLargestWeight;
+  static constexpr int64_t kFastFromDepth = 320;  // In a shallower product, many values are large.
   using Shorts = int16_t __attribute__((vector_size(sizeof(Integers))));
 
-  static int64_t most_spills(int64_t, const Operand&) { return kMostLargeWeights * kColumns; }
+  // A column's norm holds only so many large weights.
+  static int64_t most_spills(int64_t steps, const Operand&) {
+    const int64_t in_column = std::pow(largest_norm(0) / kLargestWeight, 2);
+    return std::min(2 * steps, in_column * kColumns);
+  }
 
   static void pack(PanelWeights& weights, Panel<kColumns>& panel, std::vector<Spill>& spills) {
     Words<false>::pack(weights, panel, spills);
@@ -70,8 +67,7 @@ struct CrossedWords : TwoStepTile {
     for (int64_t at = 0; at < weights.depth; at += 2, step += 2 * kColumns) {
       int16_t rest[2 * kColumns];
       for (int index = 0; index < 2 * kColumns; ++index) {
-        const int16_t part =
-            std::clamp<int16_t>(step[index], -kLargeWeightsAbove, kLargeWeightsAbove);
+        const int16_t part = std::clamp<int16_t>(step[index], -kLargestWeight, kLargestWeight);
         rest[index] = step[index] - part;
         step[index] = part;
         if (at % 4) panel.totals[index / 2] += part * step[index - 2 * kColumns];
