@@ -3,7 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <chrono>
+#include <ctime>
 #if defined(__SSE__)
 #include <xmmintrin.h>
 #endif
@@ -77,7 +77,12 @@ void Plan::run(const std::vector<Region>& regions, int64_t repeats, double* seco
                  needed_bytes_[index] + (repeats - 1) * region.advance <= region.bytes),
             "an operand ends outside its memory");
   }
-  using Clock = std::chrono::steady_clock;
+  // One thread's own time leaves out what other processes take from it.
+  const auto now = [clock = threads_ == 1 ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC] {
+    timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+  };
   const ThreadScope team(threads_);
   [[maybe_unused]] const FlushDenormals flush;
   std::vector<void*> data;
@@ -88,9 +93,9 @@ void Plan::run(const std::vector<Region>& regions, int64_t repeats, double* seco
         data.push_back(region < 0
                            ? nullptr
                            : regions.at(region).start + repeat * regions[region].advance + offset);
-      const auto start = seconds ? Clock::now() : Clock::time_point();
+      const double start = seconds ? now() : 0;
       steps_[index]->step.run({data.data(), regions[0].start});
-      if (seconds) seconds[index] += std::chrono::duration<double>(Clock::now() - start).count();
+      if (seconds) seconds[index] += now() - start;
     }
   }
 }

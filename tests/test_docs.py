@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from corert.cli_arguments import build_parser, job_settings
+from corert.columns.options import flag
 from corert.job.report import Report
 from corert.job.spec import JobSpec, make_spec
-from corert.job.spec_values import flag
 from tests.commands import ROOT, corert
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -113,10 +113,10 @@ class BoundScorer:
         """The calling thread's."""
         return self._runner.model()
 
-    def with_mix(self, mix: Mix) -> "BoundScorer":
-        """This scorer, with these layers below float32."""
+    def with_mix(self, mix: Mix, least_tokens: int = 0) -> "BoundScorer":
+        """This scorer, with these layers below float32 but for texts of fewer tokens."""
         mixed = copy.copy(self)
-        mixed._runner = self._runner.with_mix(mix)
+        mixed._runner = self._runner.with_mix(mix, least_tokens)
         return mixed
 
     def relocated(self, folder: str | Path) -> "BoundScorer":
@@ -170,6 +170,15 @@ class BoundScorer:
             for name in written.column_names:
                 own = own.append_column(f"written {name}", written[name])
         return own.append_column("error", findings.errors())
+
+    def token_counts(self, table: pa.Table) -> np.ndarray:
+        """0 for a row that is not a text, or is bad, or repeats another."""
+        counts, findings = np.zeros(len(table), np.int64), Findings(len(table), defaultdict(int))
+        if self._plan.kind == "text":
+            table = self._before.apply(table, findings) if self._before else table
+            for batch in self._plan.reader.batches(table, findings):
+                counts[batch.rows] = 0 if batch.lengths is None else batch.lengths
+        return counts
 
     def take_counters(self) -> dict[str, float]:
         """What the calling thread has counted since it last asked. Times end in `_seconds`."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 from corert.columns.arrays import from_numpy
 from corert.columns.bound import BoundScorer
 from corert.columns.tolerance import Checker, choose
-from corert.precision.checks import OutsideToleranceError
+from corert.precision.checks import LEAST_LOT, OutsideToleranceError
 from corert.precision.choice import Choice
 from corert.precision.search import TOO_SHORT, Scale
 
@@ -39,12 +39,16 @@ class Lowered:
             undecided = self.choice is None or self.choice.reason == TOO_SHORT
             if undecided and len(table) and self._rows >= self._search_at:
                 self._search_at = 2 * self._rows
-                self._adopt(choose(self.bound, partial(_draw, table), Scale(self._rows, workers=1)))
+                # A forced rung is not calibrated on these rows, since other copies see others.
+                draw = partial(_draw, table[:0] if self.bound.options.forced_rung else table)
+                self._adopt(choose(self.bound, draw, Scale(self._rows, workers=1)))
             choice, mixed, checker = self.choice, self._mixed, self._checker
         results = mixed.results(table)
         try:
             if checker:
-                checker.check(table, results)
+                checker.check(
+                    table, results, [range(len(table))] if len(table) >= LEAST_LOT else []
+                )
         except OutsideToleranceError as error:
             if self.bound.options.forced_rung:
                 raise OutsideToleranceError(f"At the forced precision, {error}.") from None
@@ -57,7 +61,7 @@ class Lowered:
     def _adopt(self, choice: Choice | None) -> None:
         self.choice, self._mixed, self._checker = choice, self.bound, None
         if choice and choice.mix:
-            self._mixed = self.bound.with_mix(choice.mix)
+            self._mixed = self.bound.with_mix(choice.mix, choice.least_tokens)
             if self.bound.options.tolerance:
                 self._checker = Checker(self._mixed, choice)
 

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any, Literal, get_args
 
 from corert.errors import RefusedError
@@ -178,6 +179,7 @@ class ScoringOptions:
             if (size := getattr(self, name)) is not None:
                 put(name, "x".join(_strings(size)))
         self._check_scoring_values()
+        put("tolerance", float(self.tolerance))
 
     def _check_scoring_values(self) -> None:
         for name, kind in _CHOICES.items():
@@ -187,8 +189,8 @@ class ScoringOptions:
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < 1):
                 raise bad_value(name, value, "a whole number of at least 1")
-        if not isinstance(self.tolerance, int | float) or not 0 <= self.tolerance < 1:
-            raise bad_value("tolerance", self.tolerance, "a number from 0 up to 1, such as 0.001")
+        if not isinstance(self.tolerance, Real) or not 0 <= self.tolerance < 1:
+            raise bad_value("tolerance", self.tolerance, "0, or a number below 1 such as 0.001")
         if not isinstance(self.fetch_timeout, int | float) or not self.fetch_timeout > 0:
             raise bad_value("fetch_timeout", self.fetch_timeout, "a positive number of seconds")
         for name in ("state", "implementations", "custom_ops"):

@@ -31,6 +31,8 @@ class Runner:
         self._arguments: dict[str, Any] = {}
         self._mask: str | None = None
         self._mix: Mix | None = None
+        self._least_tokens = 0
+        self._exact: Runner | None = None
         self._program: Program | None = None
         self._thread, self._lock = threading.local(), threading.Lock()
 
@@ -58,16 +60,23 @@ class Runner:
     def relocated(self, folder: str | Path) -> "Runner":
         moved = copy.copy(self)
         moved.files = self.files.relocated(folder)
+        moved._exact = self._exact and self._exact.relocated(folder)
         return moved
 
-    def with_mix(self, mix: Mix) -> "Runner":
-        """The same program, with models of its own."""
+    def with_mix(self, mix: Mix, least_tokens: int = 0) -> "Runner":
+        """The same program, with models of its own. Texts of fewer tokens stay in float32."""
         mixed = copy.copy(self)
         mixed._program, mixed._mix = self._program, mix
+        mixed._least_tokens = least_tokens if mix else 0
+        mixed._exact = self.with_mix({}) if mixed._least_tokens else None
         return mixed
 
     def run(self, batch: Batch, findings: Findings) -> Iterator[tuple[Batch, dict[str, Any]]]:
         """The outputs, in pieces. A batch that the model rejects is halved to find the row."""
+        lengths = batch.lengths
+        if self._exact and lengths is not None and (short := lengths < self._least_tokens).any():
+            yield from self._exact.run(batch.take(np.flatnonzero(short)), findings)
+            batch = batch.take(np.flatnonzero(~short))
         model = self.model()
         pending = [batch] if len(batch.rows) else []
         while pending:

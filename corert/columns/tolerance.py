@@ -14,8 +14,9 @@ from corert.engine import environment
 from corert.precision.checks import Checks, OutsideToleranceError
 from corert.precision.choice import Choice
 from corert.precision.error import Results, row_errors
+from corert.precision.forced import force
 from corert.precision.remembered import forget, remembered
-from corert.precision.search import Scale, force, search
+from corert.precision.search import Scale, search
 from corert.runtime.mix import Mix, lowerable_layers
 from corert.runtime.model import Model
 
@@ -27,6 +28,8 @@ CHECK_EVERY = 128
 _REST_SECONDS = 0.2
 """A check has a fixed cost, so a small model gets this much work done between two."""
 _MOST_SUSPECTS = 2
+_TOKENS_THAT_AVERAGE = 8
+"""A shorter text errs more, since its tokens' errors have too few others to cancel against."""
 
 Draw = Callable[[int, float], pa.Table]
 """As `Subject.draw`."""
@@ -36,7 +39,7 @@ def choose(bound: "BoundScorer", draw: Draw, scale: Scale, rows_key: object = No
     """With a `rows_key`, which stands for the rows that `draw` draws from, a search is cached."""
     options, subject = bound.options, _Tables(bound, draw)
     if options.forced_rung:
-        return force(subject, options.forced_rung)
+        return force(subject, options.forced_rung, options.tolerance)
     if bound.sequence_key:
         reason = "a sample cannot show how errors build up in the state"
         return Choice(layers=len(subject.layers), reason=reason)
@@ -70,6 +73,12 @@ class _Tables:
     def few(self, sample: pa.Table, count: int, row: int) -> pa.Table:
         return sample.take(from_numpy(np.union1d(np.arange(min(count, len(sample)) - 1), [row])))
 
+    def without_short_texts(self, sample: pa.Table) -> tuple[pa.Table, int]:
+        if not (tokens := self._bound.token_counts(sample)).any():
+            return sample, 0
+        least = min(_TOKENS_THAT_AVERAGE, int(np.median(tokens[tokens > 0])) // 2 + 1)
+        return sample.filter(from_numpy(tokens >= least)), least
+
     def open(self, mix: Mix) -> tuple[Model, Callable[[pa.Table], pa.Table]]:
         mixed = self._bound.with_mix(mix)
         return mixed.model(), mixed.compared
@@ -97,10 +106,13 @@ class Checker:
         self._checks = Checks()
         self._lock = threading.Lock()
 
-    def check(self, table: pa.Table, results: pa.Table) -> None:
-        """Raises OutsideToleranceError. `results` are what the mix gave for `table`."""
+    def check(self, table: pa.Table, results: pa.Table, lots: Sequence[range]) -> None:
+        """Raises OutsideToleranceError. `results` are what the mix gave for `table`.
+
+        Each of the `lots` has one of its rows checked.
+        """
         bound = self._mixed
-        if bound.sequence_key or not len(rows := self._pick(results)):
+        if bound.sequence_key or not len(rows := self._pick(results, lots)):
             return
         table = table.take(from_numpy(rows))
         got = results.take(from_numpy(rows)) if bound.compares_results else bound.compared(table)
@@ -124,7 +136,7 @@ class Checker:
             checks, self._checks = self._checks, Checks()
         return checks
 
-    def _pick(self, results: pa.Table) -> np.ndarray:
+    def _pick(self, results: pa.Table, lots: Sequence[range]) -> np.ndarray:
         """Rows at random gaps, and a few with no number: float32 may have had one for them."""
         count = len(results)
         suspects = rows_without_numbers(results)
@@ -137,5 +149,10 @@ class Checker:
                 inside = min(int(np.searchsorted(places, count)), len(gaps))
                 rows += places[:inside].tolist()
                 self._next = int(places[inside])
+            rows += [
+                int(self._random.integers(lot.start, lot.stop))
+                for lot in lots
+                if lot and not any(row in lot for row in rows)
+            ]
             self._next = max(self._next - count, self._rest if due else 0)
         return np.array(sorted(set(rows)), np.int64)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow as pa
 from corert.job.merge import Merge
 from corert.job.reuse import Hasher, ReuseIndex
 from corert.job.work import Span, Task
+from corert.precision.checks import LEAST_LOT
 from corert.storage.hashes import validity
 from corert.storage.names import split_partition
 from corert.storage.sources import Rows
@@ -61,6 +63,7 @@ class ChunkScorer:
         self._index = index
         self._stopwatch = stopwatch
         self._hasher = Hasher(task)
+        self._checked_file = ""
         self.checker = None
         if task.settings.precision:
             from corert.columns.tolerance import checker_for
@@ -95,7 +98,7 @@ class ChunkScorer:
                 rows = np.flatnonzero(merge.open)
                 found, tables = self._index.find(partition, hashes[rows], self._stored)
                 reused[merge.settle(rows[found], *tables)] = True
-        results = merge.finish(inputs, self._call_model)
+        results = merge.finish(inputs, partial(self._call_model, lots=self._lots(pieces, merge)))
         if hashes is not None and results["error"].null_count < len(results):
             hashes[_failed(results)] = 0
         columns = [table[name] for name in bound.kept_columns] + results.columns
@@ -106,13 +109,24 @@ class ChunkScorer:
             piece.reused = int(np.count_nonzero(reused[start:stop]))
             piece.scored = int(stop - start - piece.reused - np.count_nonzero(carried[start:stop]))
 
-    def _call_model(self, table: pa.Table) -> pa.Table:
+    def _lots(self, pieces: list[Piece], merge: Merge) -> list[range]:
+        """Among the rows that are left for the model: those of each file that is new to it."""
+        lots, start, before = [], 0, 0
+        for extent in (piece.span.extent for piece in pieces) if self.checker else ():
+            left = int(np.count_nonzero(merge.open[start : start + extent.rows]))
+            if left and extent.file_rows >= LEAST_LOT and extent.path != self._checked_file:
+                self._checked_file = extent.path
+                lots.append(range(before, before + left))
+            start, before = start + extent.rows, before + left
+        return lots
+
+    def _call_model(self, table: pa.Table, lots: list[range]) -> pa.Table:
         began = self.in_model_since = time.perf_counter()
         try:
             results = self._task.bound.results(table)
             if self.checker:
                 with self._stopwatch("check"):
-                    self.checker.check(table, results)
+                    self.checker.check(table, results, lots)
             return results
         finally:
             self.in_model_since = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from corert.columns.tolerance import choose, distrust
-from corert.errors import CorertError
+from corert.errors import CorertError, RefusedError
 from corert.job.cpus import fitting_workers
 from corert.job.placement import expected_workers
 from corert.job.sampling import Sampler
@@ -32,7 +32,12 @@ def with_precision(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -
         found = choose(prepared.bound, sampler.draw, _scale(spec, prepared), _rows_key(prepared))
         settings = replace(settings, precision=found.to_json())
     assert settings.precision is not None
-    bound = prepared.bound.with_mix(Choice.from_json(settings.precision).mix)
+    choice = Choice.from_json(settings.precision)
+    if ledger and spec.forced_rung and settings.mix_number and not spec.overwrite:
+        begun = {(part.settings, part.mix_number) for part in ledger.parts.values()}
+        if (settings.key, settings.mix_number) not in begun:
+            raise RefusedError(_forced_failure(spec, choice))
+    bound = prepared.bound.with_mix(choice.mix, choice.least_tokens)
     notes = prepared.notes + _left_behind(spec, replace(prepared, settings=settings), ledger)
     return replace(prepared, bound=bound, settings=settings, notes=notes)
 
@@ -40,20 +45,24 @@ def with_precision(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -
 def move_to_safer_mix(
     spec: JobSpec, prepared: "Prepared", output: Output, failure: OutsideToleranceError
 ) -> str:
-    """Once the ledger has this, any run's plan replaces what earlier mixes wrote. Gives a note."""
+    """Once the ledger has this, any run's plan replaces what earlier mixes wrote. Gives a note.
+
+    A forced rung has no safer mix. It is marked as failed all the same, and the run ends.
+    """
     settings = prepared.settings
-    if spec.forced_rung:
-        raise CorertError(
-            f"At --precision {spec.forced_rung}, {failure}. Leave --precision out or raise "
-            "--tolerance, and give --overwrite."
-        )
     assert settings.precision is not None
-    safer = Choice.from_json(settings.precision).safer(f"under a faster mix, {failure}")
+    failed = Choice.from_json(settings.precision)
+    if spec.forced_rung:
+        safer = replace(failed, reason=f"in an earlier run, {failure}")
+    else:
+        safer = failed.safer(f"under a faster mix, {failure}")
     output.lease.check(ask_storage=True)
     moved = replace(settings, precision=safer.to_json(), mix_number=settings.mix_number + 1)
     output.ledger.record(settings=[moved])
     if any(part.settings == settings.key for part in output.ledger.visible):
         output.mark(complete=False)
+    if spec.forced_rung:
+        raise CorertError(_forced_failure(spec, replace(failed, reason=str(failure))))
     distrust(prepared.bound, _scale(spec, prepared), _rows_key(prepared), safer)
     return f"Moving to a safer mix, and scoring again what this one wrote: {failure}."
 
@@ -74,6 +83,13 @@ def precision_report(prepared: "Prepared", checks: Checks) -> dict[str, Any]:
         "worst_error": checks.worst if checks.rows else None,
         "mixes_failed": prepared.settings.mix_number,
     }
+
+
+def _forced_failure(spec: JobSpec, choice: Choice) -> str:
+    return (
+        f"At --precision {spec.forced_rung}, {choice.reason}. Leave --precision out, raise "
+        "--tolerance or mend the input, and give --overwrite."
+    )
 
 
 def _scale(spec: JobSpec, prepared: "Prepared") -> Scale:

@@ -128,7 +128,7 @@ class Report:
 
 
 def _precision(about: dict[str, Any]) -> str:
-    text = "Precision: float32"
+    text = "Precision: float32" if about["layers"] else "Precision: the model's own"
     if about["mix"]:
         layers = (f"{counted(count, 'layer')} in {rung}" for rung, count in about["layers"].items())
         text = "Precision: " + ", ".join(layers)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from corert.errors import CorertError
 
+LEAST_LOT = 64
+"""A file or a table of so many rows gets a check of its own, since it may differ as a whole."""
+
 
 class OutsideToleranceError(CorertError):
     """A checked row was too far from its float32 result."""

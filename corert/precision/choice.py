@@ -26,6 +26,8 @@ class Choice:
     """In float32, on the sample."""
     typical: dict[str, float] = field(default_factory=dict)
     """Each result's typical norm in the sample."""
+    least_tokens: int = 0
+    """A text of fewer runs in float32."""
     fallback: "Choice | None" = None
     """What to move to if a row turns out to be outside the tolerance. Else that is float32."""
 

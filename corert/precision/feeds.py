@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from corert.errors import RefusedError
 from corert.precision.choice import FLOAT32, Choice, checked_rung
 from corert.precision.error import Results
-from corert.precision.search import Scale, force, search
+from corert.precision.forced import force
+from corert.precision.search import Scale, search
 from corert.runtime.mix import Mix, lowerable_layers
 from corert.runtime.model import Model
 from corert.runtime.program import Program
@@ -27,19 +29,24 @@ def choose_for_feeds(
     key: object,
 ) -> Choice:
     """`make` gives the model under a mix, and `key` stands for all that it depends on."""
-    if not 0 <= tolerance < 1:
-        raise RefusedError(f"tolerance is {tolerance}. Give a number from 0 up to 1.")
-    batches = [sample] if isinstance(sample, Mapping) else list(sample or ())
+    if not isinstance(tolerance, Real) or not 0 <= tolerance < 1:
+        raise RefusedError(
+            f"tolerance is {tolerance!r}. Give 0, or a number below 1 such as 0.001."
+        )
+    given = sample if isinstance(sample, list | tuple) else [] if sample is None else [sample]
+    batches = [feeds for feeds in given if isinstance(feeds, Mapping)]
+    if len(batches) < len(given):
+        raise RefusedError("`sample` must be a dict of feeds, as `run` takes, or a list of those.")
     subject = _Batches(program, make, batches)
     if precision == FLOAT32:
         return Choice(layers=len(subject.layers))
-    if precision:
-        return force(subject, checked_rung(precision))
-    if not batches:
+    if tolerance and not batches:
         raise RefusedError(
             "A tolerance is measured on your own inputs. Give `sample`: the feeds of a call of "
             "`run`, or a list of them."
         )
+    if precision:
+        return force(subject, checked_rung(precision), tolerance)
     digest = sha256()
     for array in (np.asarray(feed) for feeds in batches for feed in feeds.values()):
         digest.update(repr((array.dtype, array.shape)).encode() + array.tobytes())
@@ -60,6 +67,9 @@ class _Batches:
     def few(self, sample: list[Feeds], count: int, row: int) -> list[Feeds]:
         call = np.searchsorted(np.cumsum([self._rows(feeds) for feeds in sample]), row, "right")
         return [sample[index] for index in {*range(min(count, len(sample)) - 1), int(call)}]
+
+    def without_short_texts(self, sample: list[Feeds]) -> tuple[list[Feeds], int]:
+        return sample, 0
 
     def open(self, mix: Mix) -> tuple[Model, Callable[[list[Feeds]], list[Results]]]:
         model = self._make(mix)

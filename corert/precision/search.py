@@ -8,9 +8,18 @@ import numpy as np
 
 from corert.precision import error, smoothing
 from corert.precision.choice import Choice
+from corert.precision.error import Results
 from corert.precision.groups import Group, fastest_within
 from corert.precision.remembered import recalled, remembered
-from corert.precision.trials import Sample, Subject, Trial, run_trials, seconds_per_row
+from corert.precision.trials import (
+    PROBE_ROWS,
+    Sample,
+    Subject,
+    Trial,
+    results_under,
+    seconds_per_row,
+    timed_trials,
+)
 from corert.runtime import native
 from corert.runtime.mix import Mix, Rung
 
@@ -23,7 +32,6 @@ _FEWEST_ROWS_IN_TURN = 400
 _LEAST_GAIN = 0.05
 """Less than this may be noise, and would go on the checks."""
 _LEAST_PLACES = 4
-_PROBE_ROWS = 1024
 _LEAST_TOLERANCE = {"bf16": 0.002, "int8": 0.005}
 _LEAST_ROOM = {"bf16": 4, "int8": 20}
 """The tolerance over int16's error. bf16 errs some 10 times as much, and int8 60 times."""
@@ -63,7 +71,7 @@ def search(subject: Subject, tolerance: float, scale: Scale, key: object = None)
         return float32(TOO_SHORT)
     rows_in_turn = scale.rows / (scale.workers or 1)
     least_cost = SHORTEST_JOB_SECONDS / rows_in_turn if scale.workers else 0.0
-    first_rows = subject.draw(_PROBE_ROWS, 0.0)
+    first_rows = subject.draw(PROBE_ROWS, 0.0)
     reading = _LEAST_PLACES * (time.monotonic() - began)
     cost = seconds_per_row(subject, first_rows, least_cost)
     job_seconds = cost * rows_in_turn if scale.workers else scale.seconds / _SHARE_OF_JOB
@@ -86,7 +94,7 @@ def search(subject: Subject, tolerance: float, scale: Scale, key: object = None)
 def _may_gain(subject: Subject, rows: Sample, tolerance: float, cores: int) -> bool:
     rungs = ["int16", *_rungs_below_int16(tolerance)]
     mixes = [dict.fromkeys(subject.layers, Rung(rung)) for rung in rungs]
-    exact, *trials = run_trials(subject, [{}, *mixes], rows, cores, timed=True)
+    exact, *trials = timed_trials(subject, [{}, *mixes], rows, cores)
     savings = (trial.savings(exact, subject.layers).values() for trial in trials)
     return any(sum(max(saving, 0) for saving in each) > _LEAST_GAIN for each in savings)
 
@@ -94,22 +102,6 @@ def _may_gain(subject: Subject, rows: Sample, tolerance: float, cores: int) -> b
 def _rungs_below_int16(tolerance: float) -> list[str]:
     rungs = ["bf16", "int8"] if native.HAS_BFLOAT16 else ["int8"]
     return [rung for rung in rungs if tolerance >= _LEAST_TOLERANCE[rung]]
-
-
-def force(subject: Subject, rung: str) -> Choice:
-    """Every layer that can be is on `rung`. A sample, if there is one, calibrates it."""
-    layers = subject.layers
-    choice = Choice(mix=dict.fromkeys(layers, Rung(rung)), layers=len(layers), speed_up=None)
-    if not layers:
-        return replace(choice, reason=NO_LAYERS, speed_up=1.0)
-    if not len(sample := subject.draw(16, 0.2)):
-        return choice
-    seen = smoothing.watching(layers) if rung == "int8" else {}
-    (exact,) = run_trials(subject, [seen], sample, 1, timed=False)
-    mix = smoothing.int8_mix(layers, seen) if seen else choice.mix
-    typical = error.typical_norms(exact.results)
-    cost = seconds_per_row(subject, subject.draw(_PROBE_ROWS, 0.0), 0.0)
-    return replace(choice, mix=mix, typical=typical, sample_rows=len(sample), seconds_per_row=cost)
 
 
 @dataclass
@@ -122,31 +114,33 @@ class _Search:
     job_seconds: float
 
     def run(self) -> Choice:
+        self.sample, self._least_tokens = self.subject.without_short_texts(self.sample)
         weights = self.subject.layers
         # Layers of one shape tend to be alike in sensitivity, so they stay together in groups.
         layers = sorted(weights, key=lambda layer: weights[layer].shape)
         int16 = dict.fromkeys(layers, Rung("int16"))
         began = time.monotonic()
-        self._exact, trial = self._trials([{}, int16], self.sample)
+        exact, trial = self._timed(int16)
         self._trial_seconds = time.monotonic() - began
-        self._few_exact: Trial | None = None
-        self._typical = error.typical_norms(self._exact.results)
+        self._exact, self._seconds_per_row = exact.results, exact.seconds_per_row
+        self._few_exact: Results | None = None
+        self._typical = error.typical_norms(self._exact)
         if not len(self._errors(self._exact, self._exact)):
             return self._choice({}, {}, NO_RESULTS)
 
         # Rough trials and calibration use a few rows, the hardest among them.
-        errors = error.row_errors(trial.results, self._exact.results, self._typical)
+        errors = error.row_errors(trial.results, self._exact, self._typical)
         hardest = int(np.nanargmax(errors))
         self._few = self.subject.few(self.sample, max(2, len(self.sample) // 5), hardest)
         self._groups: list[Group] = []
         self._allowed = np.inf
-        best = self._descend(int16, trial, self._choice({}, {}))
-        worst = error.likely_worst(self._errors(trial, self._exact), self.scale.rows)
+        best = self._descend(int16, exact, trial, self._choice({}, {}))
+        worst = error.likely_worst(self._errors(trial.results, self._exact), self.scale.rows)
         if self._is_worth_trying("bf16", worst):
             best = self._try_lower("bf16", dict.fromkeys(layers, Rung("bf16")), best)
         if self._is_worth_trying("int8", worst):
             seen = smoothing.watching(weights)
-            (self._few_exact,) = self._trials([seen], self._few)
+            (self._few_exact,) = self._results([seen], self._few)
             int8 = smoothing.int8_mix({layer: weights[layer] for layer in layers}, seen)
             best = self._try_lower("int8", int8, best)
         if best.mix:
@@ -160,21 +154,21 @@ class _Search:
         return rung in _rungs_below_int16(self.tolerance) and self._has_time(1 if promising else 20)
 
     def _try_lower(self, rung: str, whole: dict[str, Rung], best: Choice) -> Choice:
-        lower = self._descend(whole, self._trials([whole], self.sample)[0], best)
+        lower = self._descend(whole, *self._timed(whole), best)
         return replace(lower, fallback=best if best.mix else None) if rung in lower.rungs else best
 
     def _has_time(self, trials: int, seconds: float = 0.0) -> bool:
         """For so many runs of the whole sample, and some seconds more."""
         return time.monotonic() + trials * self._trial_seconds + seconds < self.deadline
 
-    def _descend(self, whole: dict[str, Rung], trial: Trial, best: Choice) -> Choice:
+    def _descend(self, whole: dict[str, Rung], exact: Trial, trial: Trial, best: Choice) -> Choice:
         """The fastest mix that fits once this rung may be used too. `trial` ran `whole`."""
-        savings = trial.savings(self._exact, whole)
-        shares = self._exact.shares(whole)
+        savings = trial.savings(exact, whole)
+        shares = exact.shares(whole)
         faster = {k: rung for k, rung in whole.items() if savings[k] > _LEAST_GAIN * shares[k]}
         if not faster:
             return best
-        errors = self._errors(trial, self._exact)
+        errors = self._errors(trial.results, self._exact)
         self._groups.append(Group(faster, savings, _variance(errors)))
         worst = error.likely_worst(errors, self.scale.rows)
         if worst <= self.tolerance and not best.mix:
@@ -186,10 +180,9 @@ class _Search:
             mix, saved, variance = fastest_within(self._groups, self._allowed)
             if self._better(self._choice(mix, saved), best) is best:
                 break
-            (trial,) = self._trials([mix], self.sample)
-            errors = self._errors(trial, self._exact)
+            errors = self._errors(self._results([mix], self.sample)[0], self._exact)
             if error.likely_worst(errors, self.scale.rows) <= self.tolerance:
-                return self._better(self._choice(mix, trial.savings(self._exact, mix)), best)
+                return self._choice(mix, saved)
             if not self._has_time(1):
                 break
             self._aim(errors, 0.8 * variance)
@@ -214,22 +207,27 @@ class _Search:
             if group.at_stake(mix, saved) * self.job_seconds <= 4 * taken:
                 return
             if self._few_exact is None:
-                (self._few_exact,) = self._trials([{}], self._few)
+                (self._few_exact,) = self._results([{}], self._few)
             halves = group.halves()
             self._groups.remove(group)
             self._groups += [
-                Group(half, group.savings, _variance(self._errors(trial, self._few_exact)))
-                for half, trial in zip(halves, self._trials(halves, self._few), strict=True)
+                Group(half, group.savings, _variance(self._errors(got, self._few_exact)))
+                for half, got in zip(halves, self._results(halves, self._few), strict=True)
             ]
             taken = max(time.monotonic() - began, 1e-9)
 
-    def _trials(self, mixes: Sequence[Mix], rows: Sample) -> list[Trial]:
-        return run_trials(self.subject, mixes, rows, self.scale.cores, timed=rows is self.sample)
+    def _timed(self, mix: Mix) -> tuple[Trial, Trial]:
+        """The sample in float32, and under the mix."""
+        exact, trial = timed_trials(self.subject, [{}, mix], self.sample, self.scale.cores)
+        return exact, trial
 
-    def _errors(self, trial: Trial, exact: Trial) -> np.ndarray:
-        errors = error.row_errors(trial.results, exact.results, self._typical)
-        if error.PROBABILITIES in exact.results.floats:
-            pair = (each.results.floats[error.PROBABILITIES] for each in (trial, exact))
+    def _results(self, mixes: Sequence[Mix], rows: Sample) -> list[Results]:
+        return results_under(self.subject, mixes, rows, self.scale.cores)
+
+    def _errors(self, got: Results, exact: Results) -> np.ndarray:
+        errors = error.row_errors(got, exact, self._typical)
+        if error.PROBABILITIES in exact.floats:
+            pair = (each.floats[error.PROBABILITIES] for each in (got, exact))
             errors = np.maximum(errors, error.errors_at_even_odds(*pair))
         return errors[~np.isnan(errors)]
 
@@ -241,9 +239,10 @@ class _Search:
             layers=len(self.subject.layers),
             reason=reason,
             speed_up=1 / max(1 - sum(savings[layer] for layer in mix), 0.01),
-            sample_rows=len(self._exact.results.skipped),
+            sample_rows=len(self._exact.skipped),
             typical=self._typical,
-            seconds_per_row=self._exact.seconds_per_row,
+            seconds_per_row=self._seconds_per_row,
+            least_tokens=self._least_tokens,
         )
 
     @staticmethod

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
+from itertools import chain, cycle, islice, pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +18,9 @@ from corert.runtime.segment import StepInfo
 Sample = Any
 """Rows in any form that has a length and slices, in no particular order."""
 
-_STRETCHES = 3
+PROBE_ROWS = 1024
+"""The most that `seconds_per_row` needs."""
+_STRETCHES = 4
 """A sample is timed in parts, so that a cold start or a hiccup in one of them can be outvoted."""
 
 
@@ -32,6 +35,9 @@ class Subject(Protocol):
 
     def few(self, sample: Sample, count: int, row: int) -> Sample:
         """About `count` of the sample, with what gave this row of its results."""
+
+    def without_short_texts(self, sample: Sample) -> tuple[Sample, int]:
+        """Also gives the fewest tokens that a text must have to be lowered."""
 
     def open(self, mix: Mix) -> tuple[Model, Callable[[Sample], Any]]:
         """A model of the calling thread's own, and a function that scores with it."""
@@ -66,12 +72,26 @@ class Trial:
         }
 
 
-def run_trials(
-    subject: Subject, mixes: Sequence[Mix], sample: Sample, cores: int, timed: bool
-) -> list[Trial]:
-    """Unless `timed`, their seconds are rough."""
+def timed_trials(subject: Subject, mixes: Sequence[Mix], sample: Sample, cores: int) -> list[Trial]:
+    """Cores differ in speed from moment to moment, so the mixes take turns on each stretch."""
+    count = min(_STRETCHES, len(sample))
+    cuts = [len(sample) * index // count for index in range(count + 1)]
+    parts = list(islice(cycle(sample[start:stop] for start, stop in pairwise(cuts)), _STRETCHES))
+    step = -(-_STRETCHES // cores)
+    shares = [parts[first : first + step] for first in range(0, _STRETCHES, step)]
     with ThreadPoolExecutor(cores, "corert-search") as pool:
-        return list(pool.map(lambda mix: _run(subject, mix, sample, timed), mixes))
+        done = chain.from_iterable(pool.map(partial(_in_turn, subject, mixes), shares))
+    return [
+        Trial(subject.floats([scored for scored, _ in own[:count]]), [taken for _, taken in own])
+        for own in zip(*done, strict=True)
+    ]
+
+
+def results_under(
+    subject: Subject, mixes: Sequence[Mix], sample: Sample, cores: int = 1
+) -> list[Results]:
+    with ThreadPoolExecutor(cores, "corert-search") as pool:
+        return list(pool.map(lambda mix: subject.floats([subject.open(mix)[1](sample)]), mixes))
 
 
 def seconds_per_row(subject: Subject, sample: Sample, too_little: float) -> float:
@@ -94,15 +114,12 @@ def layer_seconds(record: Iterable[tuple[StepInfo, float]]) -> Counter[str]:
     return seconds
 
 
-def _run(subject: Subject, mix: Mix, sample: Sample, timed: bool) -> Trial:
-    model, score = subject.open(mix)
-    stretches = min(_STRETCHES, len(sample)) if timed else 1
-    cuts = [len(sample) * index // stretches for index in range(stretches + 1)]
-    parts = [_timed(model, score, sample[start:stop]) for start, stop in pairwise(cuts)]
-    results = subject.floats([each for each, _ in parts])
-    while timed and len(parts) < _STRETCHES:
-        parts.append(_timed(model, score, sample))
-    return Trial(results, [seconds for _, seconds in parts])
+def _in_turn(
+    subject: Subject, mixes: Sequence[Mix], parts: Sequence[Sample]
+) -> list[list[tuple[Any, Counter[str]]]]:
+    """For each part, what each mix gave."""
+    opened = [subject.open(mix) for mix in mixes]
+    return [[_timed(model, score, part) for model, score in opened] for part in parts]
 
 
 def _timed(model: Model, score: Callable[[Sample], Any], rows: Sample) -> tuple[Any, Counter[str]]:

@@ -98,7 +98,7 @@ def test_later_runs_use_the_ledgers_mix(job, tmp_path, monkeypatch):
 
 def test_a_short_job_stays_in_float32_and_says_so(job, monkeypatch):
     set_speeds(monkeypatch, seconds_per_flop=1e-10)
-    monkeypatch.setattr(search, "run_trials", None)
+    monkeypatch.setattr(search, "timed_trials", None)
     assert "float32 (the job is too short to repay a search)" in str(job.score())
     assert job.worst_of_whole() < 1e-5
 
@@ -209,9 +209,33 @@ def test_a_forced_rung_is_checked_and_never_changed(job):
     about = job.score(tolerance=0, precision="int8").precision
     assert (about["layers"], about["forced"]) == ({"int8": 3}, "int8")
     assert TOLERANCE < about["worst_error"] < 0.06
-    with pytest.raises(CorertError, match="At --precision int8, a checked row was"):
+    with pytest.raises(RefusedError, match="In int8, a row of the sample is"):
         job.score(precision="int8", overwrite=True)
     assert TOLERANCE < job.worst_of_whole() < 0.06
+
+
+def test_a_forced_rung_that_failed_cannot_be_retried_into_success(job):
+    job.score(precision="int16")
+    job.add("b.parquet", DRIFTED)
+    with pytest.raises(CorertError, match="At --precision int16, a checked row was"):
+        job.score(precision="int16")
+    with pytest.raises(RefusedError, match="in an earlier run, a checked row was"):
+        job.score(precision="int16")
+    assert "_SUCCESS" not in job.files()
+    job.x = USUAL
+    job.add("b.parquet", DRIFTED[:500])
+    assert job.score(precision="int16", overwrite=True).scored == 2500
+    assert job.score(precision="int16").scored == 0
+    assert job.worst_of_whole() <= TOLERANCE
+
+
+def test_each_file_has_a_row_checked_however_rare_the_other_checks(job, monkeypatch):
+    monkeypatch.setattr("corert.columns.tolerance._REST_SECONDS", 1e9)
+    job.score()
+    job.add("b.parquet", USUAL[:200])
+    job.add("c.parquet", DRIFTED[500:600])
+    assert job.score(workers=1).precision["mixes_failed"] == 1
+    assert job.worst_of_whole() <= TOLERANCE
 
 
 @pytest.mark.slow

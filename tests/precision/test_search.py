@@ -7,6 +7,7 @@ import pytest
 
 import corert
 from corert.precision import search
+from tests.columns import tiny
 from tests.graphs import judge, noise, save
 from tests.precision.kit import (
     FIRST,
@@ -93,7 +94,7 @@ def test_one_odd_row_in_the_sample_costs_only_the_layer_that_it_defeats(tmp_path
 def test_a_search_is_cached(tmp_path, monkeypatch):
     path = network(tmp_path)
     first = chosen(path, 0.04)[1]
-    monkeypatch.setattr(search, "run_trials", None)
+    monkeypatch.setattr(search, "timed_trials", None)
     assert chosen(path, 0.04)[1] == first
     with pytest.raises(TypeError):
         chosen(path, 0.04, X[::-1])
@@ -108,7 +109,7 @@ def test_results_without_floats_stay_in_float32(tmp_path):
 def test_a_scorers_copies_share_the_mix_chosen_on_its_sample(tmp_path, monkeypatch):
     path, table = network(tmp_path), table_of(X)
     scorer = corert.Scorer(path, column="f*", tolerance=0.04, sample=table[:200])
-    monkeypatch.setattr(search, "run_trials", None)
+    monkeypatch.setattr(search, "timed_trials", None)
     scored = pickle.loads(pickle.dumps(scorer))(table)
     assert scored == scorer(table)
     assert 1e-3 < errors_of(scored, path, X).max() <= 0.04
@@ -123,6 +124,53 @@ def test_a_scorer_searches_once_that_pays_and_backs_off_when_the_rows_change(tmp
     drifted = X * first_column_times(1e6)
     assert errors_of(scorer(table_of(drifted)), path, drifted).max() < 1e-5
     assert "against a tolerance of 0.001" in scorer.precision.reason
+
+
+def test_each_table_has_a_row_checked_however_rare_the_other_checks(tmp_path, monkeypatch):
+    monkeypatch.setattr("corert.columns.tolerance._REST_SECONDS", 1e9)
+    path, drifted = network(tmp_path, first_column_times(1e-6)), X[:100] * first_column_times(1e6)
+    scorer = corert.Scorer(path, column="f*", tolerance=1e-3, sample=table_of(X))
+    scorer(table_of(X))
+    assert errors_of(scorer(table_of(drifted)), path, drifted).max() < 1e-5
+
+
+def test_copies_at_a_forced_rung_agree_whatever_they_saw_first(tmp_path):
+    path = network(tmp_path)
+    first, second = (corert.Scorer(path, column="f*", precision="int8") for _ in range(2))
+    second(table_of(X * first_column_times(50)))
+    assert first(table_of(X)) == second(table_of(X))
+
+
+def test_a_forced_rung_must_keep_a_tolerance_on_the_sample(tmp_path):
+    options = {"tolerance": 1e-3, "sample": {"x": X}}
+    assert corert.compile(network(tmp_path), precision="int16", **options).precision.mix
+    with pytest.raises(corert.RefusedError, match="In int8, a row of the sample is"):
+        corert.compile(network(tmp_path), precision="int8", **options)
+
+
+@pytest.mark.parametrize("sample", [X, [X], table_of(X)])
+def test_a_sample_that_is_not_feeds_is_refused(tmp_path, sample):
+    with pytest.raises(corert.RefusedError, match="must be a dict of feeds"):
+        corert.compile(network(tmp_path), tolerance=1e-3, sample=sample)
+
+
+def test_a_very_short_text_stays_in_float32_unless_such_texts_are_the_rule(tmp_path):
+    graph = """g (int64[n,t] input_ids) => (float[n,t,32] last_hidden_state) {
+        words = Gather(table, input_ids) last_hidden_state = MatMul(words, weights) }"""
+    files = {"tokenizer.json": tiny.tokenizer().to_str()}
+    model = tiny.save(tmp_path / "model", graph, {"table": (14, 32), "weights": (32, 32)}, files)
+    texts = {"text": ["a b c d", "", "e f g", "h", "a b c d e f g h"]}
+
+    def embeddings(**options):
+        scorer = corert.Scorer(model, task="embed", max_length=16, **options)
+        return pickle.loads(pickle.dumps(scorer))(texts)["embedding"].to_pylist()
+
+    def lowered(*sample):
+        got = embeddings(tolerance=1e-3, sample={"text": sample})
+        return (errors(got, embeddings()) > 1e-6).tolist()
+
+    assert lowered("a b c d e", "d e f g h", "a") == [True, False, True, False, True]
+    assert lowered("a", "b", "") == [True] * 5
 
 
 def test_a_row_that_only_float32_can_score_is_noticed(tmp_path):
