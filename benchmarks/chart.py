@@ -6,7 +6,7 @@ from benchmarks.results import Jobs, fastest
 
 BARS = {
     "corert": ("corert",),
-    "corert --tolerance": ("corert-tolerance",),
+    "corert --tolerance": ("corert-0.*",),
     "bare process pool": ("pool-*",),
     "bare script": ("script-*",),
     "Daft, tuned": ("daft-*-tuned",),

@@ -1,7 +1,8 @@
 """Who runs a job, and with which command."""
 
 import sys
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from benchmarks.catalogue import Job
@@ -17,21 +18,37 @@ MODULES = {"daft": "daft_job", "ray": "ray_job", "pool": "pool", "script": "scri
 class Contender:
     runner: str  # corert, or a key of MODULES
     engine: str = ""
-    variant: str = ""  # a peer: plain or tuned. corert: none, cold or tolerance
+    variant: str = ""  # a peer: plain, tuned, or bf16, which is tuned too. corert: none or cold
+    tolerance: float = 0.0
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, (self.runner, self.engine, self.variant)))
+        tolerance = f"{self.tolerance:g}" if self.tolerance else ""
+        return "-".join(filter(None, (self.runner, self.engine, self.variant, tolerance)))
+
+    @property
+    def is_float32(self) -> bool:
+        return not self.tolerance and self.variant != "bf16"
 
 
-def contenders_for(job: Job) -> list[Contender]:
-    ours = [Contender("corert", variant=variant) for variant in ("", "cold", "tolerance")]
-    return ours + [
+def contenders_for(job: Job, tolerances: Sequence[float]) -> list[Contender]:
+    """With a tolerance, the peers may also leave float32."""
+    ours = [Contender("corert"), Contender("corert", variant="cold")]
+    ours += [Contender("corert", tolerance=tolerance) for tolerance in tolerances]
+    peers = [
         Contender(runner, engine, variant)
         for runner in job.runners
         for engine in job.engines
         for variant in (("tuned", "plain") if runner in ("daft", "ray") else ("tuned",))
     ]
+    lowered = [
+        replace(peer, variant="bf16")
+        for peer in peers
+        if tolerances
+        and (peer.engine, peer.variant) == ("openvino", "tuned")
+        and peer.runner != "pool"
+    ]
+    return ours + peers + lowered
 
 
 def peer_plan(job: Job, peer: Contender, input: str, output: str, address: str | None) -> Plan:
@@ -42,7 +59,7 @@ def peer_plan(job: Job, peer: Contender, input: str, output: str, address: str |
         kind=job.kind,
         columns=job.columns,
         model=str(model_folder(job.model)),
-        engine=peer.engine,
+        engine=peer.engine if peer.is_float32 else f"{peer.engine}-bf16",
         engine_cache=str(root() / "openvino"),
         workers=cores(),
         address=address,
@@ -51,7 +68,7 @@ def peer_plan(job: Job, peer: Contender, input: str, output: str, address: str |
 
 
 def command(
-    job: Job, contender: Contender, input: str, output: str, address: str | None, tolerance: float
+    job: Job, contender: Contender, input: str, output: str, address: str | None
 ) -> list[str]:
     if contender.runner != "corert":
         plan = peer_plan(job, contender, input, output, address)
@@ -66,6 +83,6 @@ def command(
             words += ["--column", column]
     if address:
         words += ["--address", address, "--workers", str(cores())]
-    if contender.variant == "tolerance":
-        words += ["--tolerance", str(tolerance)]
+    if contender.tolerance:
+        words += ["--tolerance", str(contender.tolerance)]
     return words

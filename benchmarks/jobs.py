@@ -23,13 +23,15 @@ from benchmarks.measure import RunError, measure
 from benchmarks.places import PLACES, Place, local
 
 REFERENCE = Contender("pool", "onnxruntime", "tuned")
+BF16_SANE_ERROR = 0.1
+"""A peer on bf16 promises no bound. Its error is reported, and only nonsense fails it."""
 
 
 class Race:
     """One job's runs, each checked against ONNX Runtime's first rows and against the first run."""
 
-    def __init__(self, job: Job, place: Place, scratch: Path, tolerance: float) -> None:
-        self.job, self.place, self.scratch, self.tolerance = job, place, scratch, tolerance
+    def __init__(self, job: Job, place: Place, scratch: Path) -> None:
+        self.job, self.place, self.scratch = job, place, scratch
         self.plan = peer_plan(job, REFERENCE, place.input, "", None)
         self.alone = agreement.first_rows_alone(self.plan)
         self.first: tuple[str, np.ndarray] | None = None
@@ -41,11 +43,11 @@ class Race:
         environment = dict(place.environment)
         if contender.variant == "cold":
             environment["CORERT_CACHE"] = str(self.scratch / f"cache-{self.started}")
-        if contender.variant == "tolerance":
+        if not contender.is_float32:
             self._prepare_tolerance(Path(environment["CORERT_CACHE"]))
         if contender.runner != "corert":
             environment |= {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
-        words = command(self.job, contender, place.input, output, place.address, self.tolerance)
+        words = command(self.job, contender, place.input, output, place.address)
         for path in Path(place.input).glob("*"):  # Else the first to run would pay for the disk.
             path.read_bytes()
         taken = measure(words, environment, place.helpers)
@@ -66,8 +68,8 @@ class Race:
             shutil.rmtree(searches)
 
     def check(self, contender: Contender, values: np.ndarray) -> float:
-        exact = contender.variant != "tolerance"
-        limit = agreement.FLOAT32_TOLERANCE if exact else self.tolerance
+        exact = contender.is_float32
+        limit = agreement.FLOAT32_TOLERANCE if exact else contender.tolerance or BF16_SANE_ERROR
         error = agreement.check(values[: len(self.alone)], self.alone, limit, "ONNX Runtime")
         if self.first:
             return max(error, agreement.check(values, self.first[1], limit, self.first[0]))
@@ -84,10 +86,12 @@ def warm_caches(
     cached = [c for c in field if c.runner == "corert" and c.variant != "cold"]
     if any(c.engine == "openvino" for c in field):
         cached.append(Contender("pool", "openvino", "tuned"))
+    if any(c.variant == "bf16" for c in field):
+        cached.append(Contender("pool", "openvino", "bf16"))
     with local(small.input_folder(options.data), scratch) as place:
         for contender in cached:
             output = f"{scratch}/warm-{contender.name}"
-            words = command(small, contender, place.input, output, None, options.tolerance)
+            words = command(small, contender, place.input, output, None)
             measure(words, place.environment)
 
 
@@ -97,9 +101,8 @@ def race(name: str, options: argparse.Namespace) -> dict[str, Any]:
         job = replace(job, tuned=options.tuning)
     field = [
         contender
-        for contender in contenders_for(job)
+        for contender in contenders_for(job, options.tolerance)
         if matches(contender.name, options.contenders)
-        and (contender.variant != "tolerance" or options.tolerance)
     ]
     runs: dict[str, list[dict[str, Any]]] = {}
     failures = {}
@@ -108,7 +111,7 @@ def race(name: str, options: argparse.Namespace) -> dict[str, Any]:
         PLACES[job.place](job.input_folder(options.data), Path(scratch)) as place,
     ):
         warm_caches(job, field, options, Path(scratch))
-        track = Race(job, place, Path(scratch), options.tolerance)
+        track = Race(job, place, Path(scratch))
         flops = job_flops(job, track.plan)
         for _ in range(options.rounds):
             for contender in field:
@@ -153,11 +156,17 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         default=1.1,
         help="a peer or pool slower than this many times the fastest of its kind runs only once",
     )
-    add("--tolerance", type=float, default=0.0, help="also run corert with this tolerance")
+    add(
+        "--tolerance",
+        type=float,
+        nargs="+",
+        default=[],
+        help="also run corert with each, and the peers on OpenVINO's bf16",
+    )
     add("--tuning", type=_tuning, help="BATCH,BLOCK,actors|tasks: try other tuned settings")
     add("--save", type=Path, help="a JSON file for benchmarks.results; its other jobs stay")
     options = parser.parse_args(arguments)
-    known = {c.name for job in JOBS.values() for c in contenders_for(job)}
+    known = {c.name for job in JOBS.values() for c in contenders_for(job, options.tolerance)}
     for patterns, names in ((options.jobs, set(JOBS)), (options.contenders, known)):
         for pattern in patterns:
             if not any(fnmatch(name, pattern) for name in names):

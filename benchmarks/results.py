@@ -12,7 +12,8 @@ from typing import Any
 Runs = dict[str, list[dict[str, Any]]]
 Jobs = dict[str, dict[str, Any]]
 
-PEERS = ("daft-*", "ray-*", "script-*")
+PEERS = ("daft-*-tuned", "daft-*-plain", "ray-*-tuned", "ray-*-plain", "script-*")
+BF16_PEERS = ("*-bf16",)
 POOLS = ("pool-*",)
 
 
@@ -50,7 +51,7 @@ def fastest(runs: Runs, *patterns: str) -> Standing | None:
 
 def worth_repeating(runs: Runs, within: float) -> set[str]:
     names = {name for name in runs if name.startswith("corert") and name != "corert-cold"}
-    for kind in (PEERS, POOLS):
+    for kind in (PEERS, BF16_PEERS, POOLS):
         ranked = standings(runs, kind)
         names |= {s.name for s in ranked if s.seconds <= within * ranked[0].seconds}
     return names
@@ -92,13 +93,14 @@ def _share_of_peak(job: dict[str, Any], standing: Standing | None) -> str:
 def full_table(jobs: Jobs) -> str:
     rows: list[list[object]] = []
     for name, job in jobs.items():
-        peer = fastest(job["runs"], *PEERS)
+        peers = fastest(job["runs"], *PEERS), fastest(job["runs"], *BF16_PEERS)
         for s in standings(job["runs"]):
-            figures = [f"{s.seconds:.2f}", f"{s.peak_bytes / 1e6:,.0f}", _speedup(s, peer)]
+            figures = [f"{s.seconds:.2f}", f"{s.peak_bytes / 1e6:,.0f}"]
+            figures += [_speedup(s, peer) for peer in peers]
             rows.append([name, s.name, *figures, _share_of_peak(job, s), f"{s.error:.0e}", s.runs])
-        rows += [[name, failed, "failed", *[""] * 5] for failed in job["failures"]]
+        rows += [[name, failed, "failed", *[""] * 6] for failed in job["failures"]]
     header = ["job", "contender", "seconds", "peak PSS, MB", "speed against the fastest peer"]
-    header += ["share of peak", "worst row", "runs"]
+    header += ["against bf16", "share of peak", "worst row", "runs"]
     return f"{markdown(header, rows)}\n\n{_machines(jobs)}"
 
 

@@ -1,7 +1,8 @@
-"""ONNX Runtime and OpenVINO in float32, behind one calling convention."""
+"""ONNX Runtime and OpenVINO behind one calling convention."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -23,11 +24,11 @@ def open_onnxruntime(path: str, threads: int, cache: str) -> Engine:
     return Engine([i.name for i in session.get_inputs()], lambda feeds: session.run(None, feeds))
 
 
-def open_openvino(path: str, threads: int, cache: str) -> Engine:
+def open_openvino(path: str, threads: int, cache: str, precision: str = "f32") -> Engine:
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": threads,
         "NUM_STREAMS": 1,
         "ENABLE_CPU_PINNING": False,  # or every worker is pinned to the same core
@@ -41,4 +42,7 @@ def open_openvino(path: str, threads: int, cache: str) -> Engine:
     )
 
 
-ENGINES = {"onnxruntime": open_onnxruntime, "openvino": open_openvino}
+Opener = Callable[[str, int, str], Engine]
+ENGINES: dict[str, Opener] = {"onnxruntime": open_onnxruntime, "openvino": open_openvino}
+"""In float32."""
+ALL_ENGINES = ENGINES | {"openvino-bf16": partial(open_openvino, precision="bf16")}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.peers.engines import ENGINES, Engine
+from benchmarks.peers.engines import ALL_ENGINES, Engine
 from benchmarks.peers.plan import Plan
 
 Score = Callable[[Sequence[Any]], np.ndarray]
@@ -117,7 +117,7 @@ class Scorer:
     """One single-threaded copy of the model."""
 
     def __init__(self, plan: Plan, threads: int = 1) -> None:
-        engine = ENGINES[plan.engine](f"{plan.model}/model.onnx", threads, plan.engine_cache)
+        engine = ALL_ENGINES[plan.engine](f"{plan.model}/model.onnx", threads, plan.engine_cache)
         self.plan = plan
         self.score = KINDS[plan.kind](plan, engine)
 

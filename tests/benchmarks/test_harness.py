@@ -92,8 +92,9 @@ def test_multiplications_are_counted(tmp_path):
     assert graph_flops(tmp_path / "model.onnx", [feeds]) == [2 * (216 * 18 + 180 * 6)]
 
 
-def test_the_ratio_is_of_medians_and_the_pool_is_no_peer():
+def test_the_ratio_is_of_medians_and_neither_the_pool_nor_bf16_is_the_peer():
     times = {"corert": [1, 2, 9], "pool-a-tuned": [3], "daft-a-tuned": [5], "ray-a-plain": [8]}
+    times |= {"daft-a-bf16": [4], "corert-0.01": [1]}
     runs = {
         name: [{"seconds": s, "peak_bytes": 1e6, "error": 0} for s in own]
         for name, own in times.items()
@@ -101,7 +102,8 @@ def test_the_ratio_is_of_medians_and_the_pool_is_no_peer():
     machine = {"processor": "", "vectors": "", "cores": 2, "peak_gflops": 10, "versions": {}}
     job = {"description": "<b>", "flops": 1e10, "runs": runs, "failures": {}, "machine": machine}
     assert "(daft-a-tuned) | 2.50x | 4.00x | 1.50x | 50% |" in results.summary_table({"j": job})
-    assert results.worth_repeating(runs, 1.1) == {"corert", "pool-a-tuned", "daft-a-tuned"}
+    assert results.worth_repeating(runs, 1.1) == set(times) - {"ray-a-plain"}
+    assert "| corert-0.01 | 1.00 | 1 | 5.00x | 4.00x |" in results.full_table({"j": job})
     _, *bars = ElementTree.fromstring(chart.draw({"j": job})).findall("{*}rect")
     widths = np.array([float(bar.get("width")) for bar in bars])
     np.testing.assert_allclose(widths / widths[0], [1, 1.5, 2.5, 4], rtol=0.01)
