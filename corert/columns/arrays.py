@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from corert.errors import CorertError
 from corert.runtime.rows import offsets_of
+from corert.takeable import takeable_type
 
 
 def to_numpy(array: pa.Array) -> np.ndarray:
@@ -80,28 +81,6 @@ def plain(array: pa.Array) -> pa.Array:
         values = plain(array.dictionary)
         return values.cast(takeable_type(values.type)).take(array.indices)
     return array
-
-
-def takeable(table: pa.Table) -> pa.Table:
-    """The same values, in types whose rows Arrow can take and whose chunks it can combine."""
-    fields = [field.with_type(takeable_type(field.type)) for field in table.schema]
-    schema = pa.schema(fields, table.schema.metadata)
-    return table if schema.equals(table.schema) else table.cast(schema)
-
-
-def takeable_type(kind: pa.DataType) -> pa.DataType:
-    """Polars gives text and bytes as views, and pandas numbers its categories in 8 bits."""
-    if pa.types.is_dictionary(kind):
-        index = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
-        return pa.dictionary(index, takeable_type(kind.value_type), kind.ordered)
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(takeable_type(field.type)) for field in kind])
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
-        return make(kind.value_field.with_type(takeable_type(kind.value_type)))
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import null_table, takeable
+from corert.columns.arrays import null_table
 from corert.columns.batch import Batch, Findings
 from corert.columns.classify import ClassifyHead
 from corert.columns.functions import find_function
@@ -27,6 +27,7 @@ from corert.models import ModelFiles, locate
 from corert.precision.error import PROBABILITIES
 from corert.runtime.mix import Mix
 from corert.runtime.model import Model
+from corert.takeable import takeable
 
 _LONGEST_SETTING = 2000
 
@@ -58,8 +59,8 @@ class BoundScorer:
         images = plan.reader.columns if plan.kind == "images" else []
         self.kept_columns = kept_columns(options.keep, schema, images)
         wanted = {*self.model_columns, *self.kept_columns}
-        self._inputs = list(dict.fromkeys(self.model_columns))
-        given = null_table(schema, 0).select(self._inputs)
+        self._inputs = None if self._before else list(dict.fromkeys(plan.columns))
+        given = self._selected(null_table(schema, 0))
         self._inputs_are_takeable = takeable(given) is given
         self.read_columns = [name for name in schema.names if name in wanted]
         program = self._runner.compile(plan)
@@ -135,7 +136,7 @@ class BoundScorer:
 
     def inputs(self, table: pa.Table) -> pa.Table:
         """The columns that `results` reads, in types whose rows can be taken and combined."""
-        table = table.select(self._inputs)
+        table = self._selected(table)
         return table if self._inputs_are_takeable else takeable(table)
 
     def results(self, table: pa.Table) -> pa.Table:
@@ -190,6 +191,9 @@ class BoundScorer:
     def _classifier(self) -> ClassifyHead | None:
         head = self._plan.head
         return head if isinstance(head, ClassifyHead) and head.is_exclusive else None
+
+    def _selected(self, table: pa.Table) -> pa.Table:
+        return table if self._inputs is None else table.select(self._inputs)
 
     def _score(
         self, table: pa.Table, findings: Findings, classifier: ClassifyHead | None = None

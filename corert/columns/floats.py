@@ -30,9 +30,9 @@ def rows_without_numbers(results: pa.Table) -> np.ndarray:
 
 def _failed_in_the_model(results: pa.Table) -> np.ndarray:
     errors = results["error"].combine_chunks()
-    if errors.null_count == len(errors):
-        return np.zeros(len(errors), bool)
-    return np.array([error == NOT_FINITE for error in errors.to_pylist()])
+    failed = to_numpy(errors.is_valid()).copy()
+    failed[failed] = [error == NOT_FINITE for error in errors.drop_null().to_pylist()]
+    return failed
 
 
 Leaf = tuple[str, np.ndarray, np.ndarray]

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_numpy, null_table, takeable_type
+from corert.columns.arrays import from_numpy, null_table
 from corert.columns.batch import Findings
 from corert.columns.functions import function_digest
 from corert.errors import CorertError, RefusedError
+from corert.takeable import takeable_type
 
 
 @dataclass(frozen=True)

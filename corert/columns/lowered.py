@@ -39,9 +39,7 @@ class Lowered:
             undecided = self.choice is None or self.choice.reason == TOO_SHORT
             if undecided and len(table) and self._rows >= self._search_at:
                 self._search_at = 2 * self._rows
-                # A forced rung is not calibrated on these rows, since other copies see others.
-                draw = partial(_draw, table[:0] if self.bound.options.forced_rung else table)
-                self._adopt(choose(self.bound, draw, Scale(self._rows, workers=1)))
+                self._adopt(choose(self.bound, partial(_draw, table), Scale(self._rows, workers=1)))
             choice, mixed, checker = self.choice, self._mixed, self._checker
         results = mixed.results(table)
         try:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_strings, is_text, null_mask, plain, takeable_type, to_numpy
+from corert.columns.arrays import from_strings, is_text, null_mask, plain, to_numpy
 from corert.columns.batch import Findings
+from corert.takeable import takeable_type
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _INTEGER = r"^-?\d{1,18}$"

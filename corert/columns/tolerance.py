@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_numpy
+from corert.columns.arrays import from_numpy, to_numpy
 from corert.columns.floats import floats_of, rows_without_numbers
 from corert.engine import environment
 from corert.precision.checks import Checks, OutsideToleranceError
@@ -36,10 +36,13 @@ Draw = Callable[[int, float], pa.Table]
 
 
 def choose(bound: "BoundScorer", draw: Draw, scale: Scale, rows_key: object = None) -> Choice:
-    """With a `rows_key`, which stands for the rows that `draw` draws from, a search is cached."""
+    """With a `rows_key`, which stands for the rows that `draw` draws from, a search is cached.
+
+    Without one, other copies see other rows, so a forced rung is not calibrated on these.
+    """
     options, subject = bound.options, _Tables(bound, draw)
     if options.forced_rung:
-        return force(subject, options.forced_rung, options.tolerance)
+        return force(subject, options.forced_rung, options.tolerance, rows_key is not None)
     if bound.sequence_key:
         reason = "a sample cannot show how errors build up in the state"
         return Choice(layers=len(subject.layers), reason=reason)
@@ -140,6 +143,7 @@ class Checker:
         """Rows at random gaps, and a few with no number: float32 may have had one for them."""
         count = len(results)
         suspects = rows_without_numbers(results)
+        scored = to_numpy(results["error"].combine_chunks().is_null())
         with self._lock:
             rows = self._random.permutation(np.flatnonzero(suspects))[:_MOST_SUSPECTS].tolist()
             due = self._next < count
@@ -149,10 +153,9 @@ class Checker:
                 inside = min(int(np.searchsorted(places, count)), len(gaps))
                 rows += places[:inside].tolist()
                 self._next = int(places[inside])
-            rows += [
-                int(self._random.integers(lot.start, lot.stop))
-                for lot in lots
-                if lot and not any(row in lot for row in rows)
-            ]
+            for lot in lots:
+                good = lot.start + np.flatnonzero(scored[lot.start : lot.stop])
+                if len(good) and not np.isin(rows, good).any():
+                    rows.append(int(self._random.choice(good)))
             self._next = max(self._next - count, self._rest if due else 0)
         return np.array(sorted(set(rows)), np.int64)

@@ -36,7 +36,9 @@ def with_precision(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -
     if ledger and spec.forced_rung and settings.mix_number and not spec.overwrite:
         begun = {(part.settings, part.mix_number) for part in ledger.parts.values()}
         if (settings.key, settings.mix_number) not in begun:
-            raise RefusedError(_forced_failure(spec, choice))
+            raise RefusedError(
+                _forced_failure(spec, "an earlier run had a row outside the tolerance")
+            )
     bound = prepared.bound.with_mix(choice.mix, choice.least_tokens)
     notes = prepared.notes + _left_behind(spec, replace(prepared, settings=settings), ledger)
     return replace(prepared, bound=bound, settings=settings, notes=notes)
@@ -52,17 +54,14 @@ def move_to_safer_mix(
     settings = prepared.settings
     assert settings.precision is not None
     failed = Choice.from_json(settings.precision)
-    if spec.forced_rung:
-        safer = replace(failed, reason=f"in an earlier run, {failure}")
-    else:
-        safer = failed.safer(f"under a faster mix, {failure}")
+    safer = failed if spec.forced_rung else failed.safer(f"under a faster mix, {failure}")
     output.lease.check(ask_storage=True)
     moved = replace(settings, precision=safer.to_json(), mix_number=settings.mix_number + 1)
     output.ledger.record(settings=[moved])
     if any(part.settings == settings.key for part in output.ledger.visible):
         output.mark(complete=False)
     if spec.forced_rung:
-        raise CorertError(_forced_failure(spec, replace(failed, reason=str(failure))))
+        raise CorertError(_forced_failure(spec, str(failure)))
     distrust(prepared.bound, _scale(spec, prepared), _rows_key(prepared), safer)
     return f"Moving to a safer mix, and scoring again what this one wrote: {failure}."
 
@@ -85,9 +84,9 @@ def precision_report(prepared: "Prepared", checks: Checks) -> dict[str, Any]:
     }
 
 
-def _forced_failure(spec: JobSpec, choice: Choice) -> str:
+def _forced_failure(spec: JobSpec, what: str) -> str:
     return (
-        f"At --precision {spec.forced_rung}, {choice.reason}. Leave --precision out, raise "
+        f"At --precision {spec.forced_rung}, {what}. Leave --precision out, raise "
         "--tolerance or mend the input, and give --overwrite."
     )
 

@@ -168,9 +168,9 @@ def _score(bound: BoundScorer, rows: Rows) -> pa.Table:
 
 def _encode(prepared: Prepared, table: pa.Table) -> bytes:
     format = PartFormat(prepared.settings)
-    table = table.replace_schema_metadata(format.schema.metadata | {b"corert.trial": b"1"})
+    schema = format.schema.with_metadata(format.schema.metadata | {b"corert.trial": b"1"})
     sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, table.schema, **format.options) as writer:
+    with pq.ParquetWriter(sink, schema, **format.options) as writer:
         for group in format.row_groups(table):
             writer.write_table(group)
     return sink.getvalue().to_pybytes()

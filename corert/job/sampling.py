@@ -8,11 +8,12 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import from_numpy, takeable
+from corert.columns.arrays import from_numpy
 from corert.job.catalog import watching
 from corert.job.work import Span
 from corert.storage.filesystem import retry
 from corert.storage.sources import Cursor, Rows, Source
+from corert.takeable import takeable
 
 _FEWEST_PLACES, _MOST_PLACES = 4, 64
 _MOST_BYTES = 64 << 20

@@ -14,6 +14,7 @@ from corert.job.work import Span
 from corert.storage.filesystem import retry
 from corert.storage.records import Extent
 from corert.storage.sources import InputFile, Layout
+from corert.takeable import takeable
 
 
 class Sequences:
@@ -102,7 +103,7 @@ class Sequences:
         starts, keys, offset = [np.empty(0, np.int64)], [], 0
         with self._source.open(file, layout, pa.schema([self._key])) as cursor:
             for rows in cursor.read(0, layout.rows):
-                column = rows.table.column(0).combine_chunks()
+                column = takeable(rows.table).column(0).combine_chunks()
                 if pa.types.is_dictionary(column.type):
                     column = column.dictionary_decode()
                 last = pa.nulls(1, column.type) if last is None else last

@@ -12,7 +12,7 @@ from corert.precision.trials import PROBE_ROWS, Subject, results_under, seconds_
 from corert.runtime.mix import Rung
 
 
-def force(subject: Subject, rung: str, tolerance: float) -> Choice:
+def force(subject: Subject, rung: str, tolerance: float, calibrates: bool = True) -> Choice:
     """Every layer that can be is on `rung`. A sample, if there is one, calibrates and tests it."""
     layers = subject.layers
     choice = Choice(mix=dict.fromkeys(layers, Rung(rung)), layers=len(layers), speed_up=None)
@@ -20,7 +20,7 @@ def force(subject: Subject, rung: str, tolerance: float) -> Choice:
         return replace(choice, reason=NO_LAYERS, speed_up=1.0)
     if not len(sample := subject.draw(16, 0.2)):
         return choice
-    seen = smoothing.watching(layers) if rung == "int8" else {}
+    seen = smoothing.watching(layers) if rung == "int8" and calibrates else {}
     (exact,) = results_under(subject, [seen], sample)
     mix = smoothing.int8_mix(layers, seen) if seen else choice.mix
     typical = error.typical_norms(exact)

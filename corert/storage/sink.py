@@ -16,6 +16,7 @@ from corert.storage.filesystem import retry
 from corert.storage.folder import Folder, sync
 from corert.storage.names import part_name
 from corert.storage.records import Extent, Part, Settings, staged_name
+from corert.takeable import takeable_type
 
 ROW_GROUP_BYTES = 16 << 20
 
@@ -32,7 +33,7 @@ class PartFormat:
             "settings": settings.fingerprint,
         }
         metadata = (settings.output_schema.metadata or {}) | {b"corert": json.dumps(about)}
-        self.schema = settings.output_schema.with_metadata(metadata)
+        self.schema = pa.schema(map(_writable, settings.output_schema), metadata)
         # Floats neither repeat nor compress, and trying costs more than a small model does.
         probe = pa.BufferOutputStream()
         pq.write_metadata(self.schema, probe)
@@ -45,10 +46,13 @@ class PartFormat:
                 leaf.path: "none" if leaf.physical_type in floats else "snappy" for leaf in leaves
             },
         }
-        self._narrow = [i for i, field in enumerate(self.schema) if _has_narrow_codes(field.type)]
+        self._narrow = [
+            i for i, field in enumerate(self.schema) if _holds(field.type, _has_narrow_codes)
+        ]
 
     def row_groups(self, table: pa.Table) -> list[pa.Table]:
         """Readers fail on a row group with more categories than its column's codes can number."""
+        table = table if table.schema.equals(self.schema) else table.cast(self.schema)
         if not self._narrow or len(batches := table.to_batches()) < 2:
             return [table]
         try:
@@ -59,10 +63,22 @@ class PartFormat:
         return [table]
 
 
+def _holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    return test(kind) or any(_holds(kind.field(i).type, test) for i in range(kind.num_fields))
+
+
 def _has_narrow_codes(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
-        return bool(kind.index_type.bit_width < 32)
-    return any(_has_narrow_codes(kind.field(index).type) for index in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32
+
+
+def _writable(field: pa.Field) -> pa.Field:
+    """Arrow's writer fails on views inside a struct."""
+
+    def has_views(kind: pa.DataType) -> bool:
+        views = pa.string_view(), pa.binary_view()
+        return pa.types.is_struct(kind) and _holds(kind, views.__contains__)
+
+    return field.with_type(takeable_type(field.type)) if _holds(field.type, has_views) else field
 
 
 class PartWriter:

@@ -34,9 +34,11 @@ int32_t survey_row(int64_t row, const Input* inputs, const Patch& patch,
   Integers excess{};
   int64_t before = 0;
   for (const int64_t tap : patch.taps) {
-    const auto* run = reinterpret_cast<const float*>(inputs + tap);
+    const auto* run = reinterpret_cast<const Unaligned<int32_t>*>(inputs + tap);
     each_vector(steps, [&](int64_t first, auto lanes) {
-      const auto values = reinterpret_cast<Integers>(load_up_to(run + first, lanes));
+      Integers values = lanes == kLanes ? load<Integers>(run + first) : Integers{};
+      for (int lane = 0; lanes < kLanes && lane < lanes; ++lane)
+        values[lane] = run[first + lane].vector;
       const unsigned bits = bits_of(Format::survey(values, excess));
       if (bits) [[unlikely]]
         for (unsigned large = (bits | bits >> 1) & 0x5555; large; large &= large - 1) {

@@ -106,7 +106,7 @@ def test_the_ratio_is_of_medians_and_neither_the_pool_nor_bf16_is_the_peer():
     assert "| corert-0.01 | 1.00 | 1 | 5.00x | 4.00x |" in results.full_table({"j": job})
     _, *bars = ElementTree.fromstring(chart.draw({"j": job})).findall("{*}rect")
     widths = np.array([float(bar.get("width")) for bar in bars])
-    np.testing.assert_allclose(widths / widths[0], [1, 1.5, 2.5, 4], rtol=0.01)
+    np.testing.assert_allclose(np.sort(widths) / min(widths), [1, 2, 3, 5, 8], rtol=0.01)
 
 
 @pytest.mark.slow

@@ -219,7 +219,7 @@ def test_a_forced_rung_that_failed_cannot_be_retried_into_success(job):
     job.add("b.parquet", DRIFTED)
     with pytest.raises(CorertError, match="At --precision int16, a checked row was"):
         job.score(precision="int16")
-    with pytest.raises(RefusedError, match="in an earlier run, a checked row was"):
+    with pytest.raises(RefusedError, match="an earlier run had a row outside"):
         job.score(precision="int16")
     assert "_SUCCESS" not in job.files()
     job.x = USUAL

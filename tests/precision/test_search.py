@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import corert
@@ -131,7 +132,17 @@ def test_each_table_has_a_row_checked_however_rare_the_other_checks(tmp_path, mo
     path, drifted = network(tmp_path, first_column_times(1e-6)), X[:100] * first_column_times(1e6)
     scorer = corert.Scorer(path, column="f*", tolerance=1e-3, sample=table_of(X))
     scorer(table_of(X))
-    assert errors_of(scorer(table_of(drifted)), path, drifted).max() < 1e-5
+    table = table_of(drifted)
+    table = table.set_column(2, "f1", [pa.array(drifted[:, 1], mask=np.arange(100) != 7)])
+    assert errors_of(scorer(table)[7:8], path, drifted[7:8]).max() < 1e-5
+
+
+def test_a_forced_rung_without_a_sample_still_measures_against_the_typical_norm(tmp_path):
+    text = "(float[n,32] x) => (float[n,16] y) { a = MatMul(x, w) y = Add(a, bias) }"
+    weights = noise(32, 16)
+    path = save(tmp_path, text, w=weights, bias=-X[0] @ weights)
+    scored = corert.Scorer(path, column="f*", precision="int16", tolerance=0.01)(table_of(X))
+    assert errors_of(scored, path, X).max() <= 0.01
 
 
 def test_copies_at_a_forced_rung_agree_whatever_they_saw_first(tmp_path):
@@ -159,11 +170,15 @@ def test_a_very_short_text_stays_in_float32_unless_such_texts_are_the_rule(tmp_p
         words = Gather(table, input_ids) last_hidden_state = MatMul(words, weights) }"""
     files = {"tokenizer.json": tiny.tokenizer().to_str()}
     model = tiny.save(tmp_path / "model", graph, {"table": (14, 32), "weights": (32, 32)}, files)
-    texts = {"text": ["a b c d", "", "e f g", "h", "a b c d e f g h"]}
+    texts = pa.table({"text": ["a b c d", "", "e f g", "h", "a b c d e f g h"]})
 
     def embeddings(**options):
         scorer = corert.Scorer(model, task="embed", max_length=16, **options)
-        return pickle.loads(pickle.dumps(scorer))(texts)["embedding"].to_pylist()
+        scored, choice = scorer(texts), scorer.precision
+        if choice:  # As a job sends it to another node.
+            bound = scorer.bind(texts.schema).with_mix(choice.mix, choice.least_tokens)
+            assert pickle.loads(pickle.dumps(bound)).relocated(model)(texts) == scored
+        return scored["embedding"].to_pylist()
 
     def lowered(*sample):
         got = embeddings(tolerance=1e-3, sample={"text": sample})

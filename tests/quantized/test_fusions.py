@@ -54,6 +54,15 @@ def test_a_relu_after_a_round_trip_stays_in_eight_bits():
     assert exact_steps(net) == ["int8_product", "int8_product"]
 
 
+def test_a_relu_after_a_round_trip_lifts_the_lowest_level_that_nan_becomes():
+    net = Quantized()
+    x = Fed(np.float32([[np.nan, -3, 2, 5]]))
+    net.add("MatMul", net.add("Relu", net.rounded(x, 0.5, np.uint8(100))), np.eye(4, dtype="f"))
+    compiled = backend.prepare(net.model())
+    assert compiled.run(net.feeds)[0].tolist() == [[0, 0, 2, 5]]
+    assert "int8_product" in steps_of(compiled.model, net.feeds)
+
+
 @pytest.mark.parametrize("op", ["Relu", "Max", "Add"])
 def test_arithmetic_on_a_layers_levels_is_not_taken_for_its_post_op(op):
     net = Quantized()

@@ -19,10 +19,6 @@ def unify_quantized(r: Rewriter, node: Node) -> Value | None:
         return quantized(r, node.inputs[0], grid)
     if node.op == "cast" and node.attributes["dtype"] == "float32":
         return _static_product(r, node)
-    if node.op in ("min", "max"):
-        return _clipped_levels(r, node)
-    if node.op == "relu":
-        return _rectified_levels(r, node)
     if node.op == "mul":
         return _dynamic_product(r, node)
     if node.op in (*RESHAPES, "transpose") or (
@@ -52,34 +48,6 @@ def dequantized(r: Rewriter, levels: Value, grid: Grid) -> Value:
 def _add(r: Rewriter, op: str, x: Value, grid: Grid) -> Value:
     scale, zero = r.constant(grid.scale, np.float32), r.constant(grid.zero, grid.dtype)
     return r.add(op, x, scale, zero, axis=0, block=0)
-
-
-def _clipped_levels(r: Rewriter, node: Node) -> Value | None:
-    """torch writes a grid of fewer than 8 bits as a clip of the levels. It moves before them."""
-    source, bound = r.made_by(node.inputs[0], "quantize"), r.value(node.inputs[1])
-    grid = grid_of(r, source)
-    if not source or not grid or bound is None or bound.ndim or bound.dtype != grid.dtype:
-        return None
-    x, limit = source.inputs[0], (bound.item() - grid.zero) * grid.scale
-    if not r.facts.is_float32(x):
-        return None
-    r.absorb(source)
-    alpha, beta = (limit, np.inf) if node.op == "max" else (-np.inf, limit)
-    r.facts.alias(clipped := r.add("clip", x, alpha=alpha, beta=beta), x)
-    return quantized(r, clipped, grid)
-
-
-def _rectified_levels(r: Rewriter, node: Node) -> Value | None:
-    """A ReLU after a round trip moves before it, so that the next layer is given levels."""
-    second = r.made_by(node.inputs[0], "dequantize")
-    first = second and r.made_by(second.inputs[0], "quantize")
-    if not second or not first or not (grid := grid_of(r, first)) or grid != grid_of(r, second):
-        return None
-    if not r.facts.is_float32(x := first.inputs[0]) or r.uses(node.inputs[0]) > 1:
-        return None
-    r.absorb(first, second)
-    r.facts.alias(rectified := r.add("relu", x), x)
-    return dequantized(r, quantized(r, rectified, grid), grid)
 
 
 def _on_levels(r: Rewriter, node: Node) -> Value | None:

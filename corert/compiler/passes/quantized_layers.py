@@ -92,9 +92,14 @@ class _Levels(NamedTuple):
 
 
 def _levels(r: Rewriter, x: Value) -> _Levels | None:
-    if (source := r.made_by(x, "dequantize")) and (grid := grid_of(r, source)):
-        return _Levels(source.inputs[0], r.constant(grid.zero, grid.dtype), grid.scale)
-    origins = r.origins
+    origins, relu = r.origins, r.made_by(x, "relu")
+    source = r.made_by(relu.inputs[0] if relu else x, "dequantize")
+    if source and (grid := grid_of(r, source)):
+        levels, zero = source.inputs[0], r.constant(grid.zero, grid.dtype)
+        if relu:
+            r.origins = relu.origins
+            levels, r.origins = r.add("max", levels, zero), origins
+        return _Levels(levels, zero, grid.scale)
     if source := r.made_by(x, "dynamic_round"):
         r.origins = source.origins
         levels, scale, zero = r.add_many("dynamic_levels", 3, *source.inputs, **source.attributes)

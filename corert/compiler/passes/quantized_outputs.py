@@ -19,6 +19,8 @@ _FIRST_EXTRA = 6
 
 def fuse_quantize(r: Rewriter, node: Node) -> Value | None:
     """An integer layer gives levels itself, so that no floats lie between it and the next."""
+    if node.op in ("min", "max"):
+        return _clipping_levels(r, node)
     if node.op != "quantize" or not (grid := grid_of(r, node)):
         return None
     x = node.inputs[0]
@@ -38,6 +40,20 @@ def _narrowed(grid: Grid, clip: PostOp) -> Grid:
     bounds = np.array((0, np.inf) if clip[0] == "relu" else clip[1:])
     low, high = np.clip(np.rint(bounds / grid.scale) + grid.zero, grid.low, grid.high)
     return grid._replace(low=int(low), high=int(high))
+
+
+def _clipping_levels(r: Rewriter, node: Node) -> Value | None:
+    """torch writes a grid of fewer than 8 bits as a clip of the levels."""
+    layer, bound = r.made_by(node.inputs[0], "int8_layer"), r.value(node.inputs[1])
+    grid = layer and layer.attributes["grid"]
+    if not layer or not grid or bound is None or bound.ndim or not r.is_private(layer, node):
+        return None
+    low, high = (
+        (min if node.op == "min" else max)(end, int(bound)) for end in (grid.low, grid.high)
+    )
+    r.absorb(layer)
+    narrowed = {"grid": grid._replace(low=low, high=high)}
+    return r.add(layer.op, *layer.inputs, **layer.attributes | narrowed)
 
 
 def _giving_levels(r: Rewriter, layer: Node, grid: Grid) -> Value | None:

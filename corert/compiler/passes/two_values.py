@@ -1,5 +1,7 @@
 """Recognises the ways of writing an image whose elements take two values."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ class Bits(NamedTuple):
     nodes: list[Node]
 
 
+_Inner = Callable[[Value], Bits | None]
+
+
 def two_valued(r: Rewriter, x: Value, channels: int, rank: int, depth: int = 4) -> Bits | None:
     base, factor, nodes = r.unscaled(x)
     node, bits = r.producers.get(base), None
@@ -30,11 +35,9 @@ def two_valued(r: Rewriter, x: Value, channels: int, rank: int, depth: int = 4) 
         bits = Bits(node.inputs[0], "sign", np.zeros(channels, np.float32), 0.0, 1.0, [])
     elif node and node.op in ("where", "cast"):
         bits = _compared(r, node, channels, rank)
-    elif node and node.op in ("add", "sub", "pad") and depth:
-        inner, shift = _unshifted(r, node)
-        bits = two_valued(r, inner, channels, rank, depth - 1) if inner else None
-        bits = bits and bits._replace(middle=bits.middle + shift)
-        bits = _padded(r, node, bits) if bits and node.op == "pad" else bits
+    elif node and node.op in _PASSED_THROUGH and depth:
+        inner = partial(two_valued, r, channels=channels, rank=rank, depth=depth - 1)
+        bits = _PASSED_THROUGH[node.op](r, node, inner)
     if not node or not bits or not r.facts.is_float32(bits.source):
         return None
     if not np.isfinite([bits.middle, bits.half, factor]).all():
@@ -68,24 +71,33 @@ def _number(r: Rewriter, x: Value, beside: Value) -> float | None:
     return r.scalar(x, beside)
 
 
-def _unshifted(r: Rewriter, node: Node) -> tuple[Value | None, float]:
-    """What the node passes on, and the number that it adds."""
-    if node.op == "pad":
-        return node.inputs[0], 0.0
-    if (number := r.scalar(node.inputs[1], node.outputs[0])) is not None:
-        return node.inputs[0], number if node.op == "add" else -number
-    # A straight-through estimator takes off what it then adds. Only its gradient needs that.
-    for difference, added in either_way(node) if node.op == "add" else ():
-        inner = r.made_by(difference, "sub")
-        if inner and inner.inputs[1] == added:
-            same = r.facts.shape(inner.inputs[0]) == r.facts.shape(node.outputs[0])
-            return inner.inputs[0] if same else None, 0.0
-    return None, 0.0
+def _shifted(r: Rewriter, node: Node, inner: _Inner) -> Bits | None:
+    if (number := r.scalar(node.inputs[1], node.outputs[0])) is None:
+        return _estimated(r, node, inner) if node.op == "add" else None
+    bits = inner(node.inputs[0])
+    return bits and bits._replace(middle=bits.middle + (number if node.op == "add" else -number))
 
 
-def _padded(r: Rewriter, pad: Node, bits: Bits) -> Bits | None:
+def _estimated(r: Rewriter, add: Node, inner: _Inner) -> Bits | None:
+    """A straight-through estimator takes off what it then adds. Only its gradient needs that.
+
+    Whole values come back as they were, unless that term passes 2 ** 24. Others may be rounded.
+    """
+    for difference, added in either_way(add):
+        sub = r.made_by(difference, "sub")
+        bits = inner(sub.inputs[0]) if sub and sub.inputs[1] == added else None
+        if sub and bits and r.facts.shape(sub.inputs[0]) == r.facts.shape(add.outputs[0]):
+            return (
+                bits if {bits.middle + bits.half, bits.middle - bits.half} <= {-1, 0, 1} else None
+            )
+    return None
+
+
+def _padded(r: Rewriter, pad: Node, inner: _Inner) -> Bits | None:
     """The source is padded instead, with what gives the same values."""
     x, pads, axes, filler = pad.inputs
+    if not (bits := inner(x)):
+        return None
     margins = r.value(pads)
     if axes or margins is None or margins.size < 4 or margins.reshape(2, -1)[:, :2].any():
         return None
@@ -98,6 +110,9 @@ def _padded(r: Rewriter, pad: Node, bits: Bits) -> Bits | None:
     source = r.add("pad", bits.source, pads, None, filler, **pad.attributes)
     r.facts.alias(source, pad.outputs[0])
     return bits._replace(source=source)
+
+
+_PASSED_THROUGH = {"add": _shifted, "sub": _shifted, "pad": _padded}
 
 
 def _thresholds(comparison: str, limit: np.ndarray, channels: int, rank: int) -> np.ndarray | None:

@@ -67,6 +67,10 @@ def narrow_categories(texts):
 
 AWKWARD = {
     "views": lambda texts: pa.array(texts, pa.string_view()),
+    "views in a struct": lambda texts: pa.StructArray.from_arrays([AWKWARD["views"](texts)], ["a"]),
+    "views in lists of one": lambda texts: pa.FixedSizeListArray.from_arrays(
+        AWKWARD["views"](texts), 1
+    ),
     "categories": narrow_categories,
     "listed categories": lambda texts: pa.ListArray.from_arrays(
         range(len(texts) + 1), narrow_categories(texts)
@@ -106,9 +110,10 @@ def test_kept_types_that_arrow_cannot_take_or_combine(tmp_path, kind, options):
     job(tmp_path / "out", workers=1)
     tables[5] = tables[5].set_column(1, "f0", [np.float32([1, *x[5, 1:, 0]])])
     write(tmp_path / "in/5.parquet", tables[5])
-    assert job(tmp_path / "out").scored <= 4
-    found, expected = read_everywhere(tmp_path / "out")["note"], pa.concat_tables(tables)["note"]
-    assert str(found.type).replace("element", "item") == str(expected.type)
+    assert job(tmp_path / "out").scored in (1, 2, 4)
+    found, expected = pq.read_table(tmp_path / "out")["note"], pa.concat_tables(tables)["note"]
+    if kind != "views in a struct":  # Arrow cannot write those.
+        assert str(found.type).replace("element", "item") == str(expected.type)
     assert found.to_pylist() == expected.to_pylist()
 
 
