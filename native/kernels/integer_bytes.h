@@ -53,10 +53,12 @@ struct Bytes {
   }
 };
 
-// uint8 by int8, faster where most inputs are small, as after a ReLU: four products fit 16 bits if
-// their inputs' sum is at most 256.
+// uint8 by int8, faster where most inputs are small, as after a ReLU. `kNarrow` products are added
+// in 16 bits, which hold them if their inputs' sum is at most 256. That is four, or two.
+template <int kNarrow>
 struct SmallBytes : TwoStepTile {
   using Input = uint8_t;
+  using Roomier = SmallBytes<2>;
   static constexpr const char* kName = "int8:small";
   static constexpr int kStepInputs = 8, kStepDepth = 8;
 
@@ -72,19 +74,21 @@ struct SmallBytes : TwoStepTile {
     multiply_steps<kRows, TwoSteps, add>(rows, patch, panel.steps(), ahead, tile);
   }
 
-  static constexpr auto add = add_narrow_byte_quads;
+  static void add(Integers& sum, TwoSteps inputs, TwoSteps weights) {
+    if constexpr (kNarrow == 4) return add_narrow_byte_quads(sum, inputs, weights);
+    add_byte_quads<false>(sum, inputs.first, weights.first);
+    add_byte_quads<false>(sum, inputs.second, weights.second);
+  }
 
-  // Neither the inputs' highest bits alone can saturate, nor their other bits.
+  // Neither the inputs' highest bits alone can saturate a pair, nor their other bits.
   static void add_exactly(Integers& sum, TwoSteps inputs, TwoSteps weights) {
-    for (const int32_t bits : {0x7f7f7f7f, ~0x7f7f7f7f}) {
-      add_byte_quads<false>(sum, inputs.first & bits, weights.first);
-      add_byte_quads<false>(sum, inputs.second & bits, weights.second);
-    }
+    for (const int32_t bits : {0x7f7f7f7f, ~0x7f7f7f7f})
+      Roomier::add(sum, {inputs.first & bits, inputs.second & bits}, weights);
   }
 
   static Integers survey(Integers inputs, Integers&) {
-    const Integers pairs = (inputs & 0x00ff00ff) + (inputs >> 8 & 0x00ff00ff),
-                   sums = pairs + second_steps(pairs);
+    Integers sums = (inputs & 0x00ff00ff) + (inputs >> 8 & 0x00ff00ff);
+    if constexpr (kNarrow == 4) sums += second_steps(sums);
     return ((sums + 255 * 0x10001) & 0x06000600) > 0;
   }
 };

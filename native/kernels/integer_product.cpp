@@ -19,6 +19,7 @@ namespace {
 // What may stay in the second-level cache: a block of rows, and the weights that it meets at a
 // time.
 constexpr int64_t kCachedInputBytes = 160 << 10, kCachedWeightBytes = 96 << 10;
+constexpr int64_t kStepsThatRepayACorrection = 16;
 
 // The offsets of the elements along the axes from `first` up to `last`, in row-major order.
 Dims offsets_along(const Operand& operand, size_t first, size_t last) {
@@ -130,17 +131,10 @@ class Product {
   }
 
   void run(const Call& call, const char* packed) const {
-    const int64_t in_group = divide_up(group_panels_, block_panels_), across = groups_ * in_group;
-    const auto share = [&](int64_t begin, int64_t end, int) {
-      Rows rows;
-      for (int64_t task = begin; task < end; ++task) {
-        const int64_t group = task % across / in_group;
-        if (task == begin || task % in_group == 0)
-          find_rows(call, task / across * block_rows_, group, rows);
-        run_block(call, packed, rows, group, task % in_group * block_panels_);
-      }
-    };
-    parallel_for(divide_up(rows_, block_rows_) * across, block_rows_ * steps_, share);
+    const int64_t across = groups_ * divide_up(group_panels_, block_panels_);
+    parallel_for(
+        divide_up(rows_, block_rows_) * across, block_rows_ * steps_,
+        [&](int64_t begin, int64_t end, int) { run_tasks<Format>(call, packed, begin, end); });
   }
 
  private:
@@ -154,6 +148,22 @@ class Product {
 
   int64_t panels_bytes() const { return groups_ * group_panels_ * panel_bytes_; }
 
+  template <class Kernel>
+  void run_tasks(const Call& call, const char* packed, int64_t begin, int64_t end) const {
+    const int64_t in_group = divide_up(group_panels_, block_panels_), across = groups_ * in_group;
+    Rows rows;
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t group = task % across / in_group;
+      if (task == begin || task % in_group == 0)
+        find_rows<Kernel>(call, task / across * block_rows_, group, rows);
+      if constexpr (requires { requires !std::is_same_v<Kernel, typename Kernel::Roomier>; })
+        if (std::ssize(rows.large) * kStepsThatRepayACorrection > rows.count * steps_)
+          return run_tasks<typename Kernel::Roomier>(call, packed, task, end);
+      run_block<Kernel>(call, packed, rows, group, task % in_group * block_panels_);
+    }
+  }
+
+  template <class Kernel>
   void find_rows(const Call& call, int64_t first, int64_t group, Rows& rows) const {
     rows.first = first;
     rows.count = std::min(block_rows_, rows_ - first);
@@ -167,12 +177,13 @@ class Product {
       RowFactors& factors = rows.factors[row] = output_.factors_of(call, item);
       if constexpr (!kHasZero) factors.zero = 1;  // Any totals are taken off once.
       if constexpr (kHasShortcut)
-        factors.excess = survey_row<Format>(row, rows.inputs[row], patch_, rows.large);
+        factors.excess = survey_row<Kernel>(row, rows.inputs[row], patch_, rows.large);
       if (++position == std::ssize(positions_)) position = 0, ++item;
     }
     std::fill(rows.inputs.begin() + rows.count, rows.inputs.end(), rows.inputs[rows.count - 1]);
   }
 
+  template <class Kernel>
   void run_block(const Call& call, const char* packed, const Rows& rows, int64_t group,
                  int64_t first_panel) const {
     const int64_t panels = std::min(block_panels_, group_panels_ - first_panel),
@@ -201,14 +212,14 @@ class Product {
         for (int64_t row = start; row < stop; row += kRows) {
           output_.prefetch(call, {rows.first + row, std::min<int64_t>(kRows, stop - row),
                                   first_column + index * kColumns, kColumns});
-          Format::multiply(&rows.inputs[row], patch_, panel(index), spills,
+          Kernel::multiply(&rows.inputs[row], patch_, panel(index), spills,
                            {panel(index).steps() + ahead + row / kRows * pace * steps_, pace},
                            tile + (row - start) * kBlockColumns + index * kColumns);
         }
       if constexpr (kHasShortcut)
         for (; large != rows.large.end() && large->row < stop; ++large)
           for (int64_t index = 0; index < panels; ++index)
-            correct<Format>(*large, panel(index).steps(),
+            correct<Kernel>(*large, panel(index).steps(),
                             tile + (large->row - start) * kBlockColumns + index * kColumns);
       output_.finish(call, tile, {rows.first + start, stop - start, first_column, columns}, factors,
                      &rows.factors[start]);
@@ -253,7 +264,7 @@ Step with_best_instructions(const Operands& operands, const Attributes& attribut
 // `small_inputs` is a hint that most are well below 128.
 Step int8_product(const Operands& operands, const Attributes& attributes) {
   return attributes.integer("small_inputs") && operands.at(1).is<int8_t>()
-             ? with_best_instructions<Bytes<true>, SmallBytes>(operands, attributes)
+             ? with_best_instructions<Bytes<true>, SmallBytes<4>>(operands, attributes)
              : with_best_instructions<Bytes<true>, Bytes<false>>(operands, attributes);
 }
 

@@ -11,6 +11,7 @@ namespace corert {
 //   add_exactly(sum, inputs, weights)  what it is meant to add, for any inputs
 //   survey(inputs, excess)             the lanes of a row's vector that may be too large. It also
 //                                      adds up what the shortcut leaves in each of the row's sums.
+// It may name a `Roomier` format, on the same panels, for inputs of which many are large.
 struct TwoStepTile {
   static constexpr int kRows = 4, kColumns = kTileColumns, kStepBytes = 8 * kColumns;
 };

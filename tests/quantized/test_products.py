@@ -101,13 +101,18 @@ def test_activations_near_their_maximum_do_not_saturate(zero, weight):
 
 
 @pytest.mark.parametrize("weight", [127, -128])
-def test_small_activations_are_exact_on_both_sides_of_what_16_bits_hold(weight):
-    """Without VNNI, inputs 0, 1, 4 and 5 of every eight share a sum, as do the other four."""
-    x = np.zeros((6, 48, 48), np.uint8)
+@pytest.mark.parametrize("others", [(10, 10, 10), (30, 0, 0)])
+@pytest.mark.parametrize("depth", [48, 208])
+def test_small_activations_are_exact_on_both_sides_of_what_16_bits_hold(weight, others, depth):
+    """Without VNNI, inputs 0, 1, 4 and 5 of every eight share a sum, as do the other four.
+
+    Where large ones are frequent, as in the shallower product, only neighbours do.
+    """
+    x = np.zeros((6, depth, depth), np.uint8)
     for rows, total in zip(x, range(255, 261), strict=True):
         for at, row in enumerate(rows):
-            row[[at, at ^ 1, at ^ 4, at ^ 5]] = total - 30, 10, 10, 10
-    x, weights = x.reshape(-1, 48), np.full((48, 70), weight, np.int8)
+            row[[at, at ^ 1, at ^ 4, at ^ 5]] = total - 30, *others
+    x, weights = x.reshape(-1, depth), np.full((depth, 70), weight, np.int8)
     weights[:, 0] = 1
     net = Quantized()
     net.add("MatMul", net.real(Fed(x), 1, np.uint8(0)), net.real(weights, 1, np.int8(0)))
