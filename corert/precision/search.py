@@ -95,8 +95,14 @@ def _may_gain(subject: Subject, rows: Sample, tolerance: float, cores: int) -> b
     rungs = ["int16", *_rungs_below_int16(tolerance)]
     mixes = [dict.fromkeys(subject.layers, Rung(rung)) for rung in rungs]
     exact, *trials = timed_trials(subject, [{}, *mixes], rows, cores)
-    savings = (trial.savings(exact, subject.layers).values() for trial in trials)
-    return any(sum(max(saving, 0) for saving in each) > _LEAST_GAIN for each in savings)
+
+    def gain(rung: str, trial: Trial) -> float:
+        """Errors add in squares, so only so much of a coarse rung is likely to fit."""
+        saved = sum(max(saving, 0) for saving in trial.savings(exact, subject.layers).values())
+        off = np.nanmax(error.row_errors(trial.results, exact.results, {}), initial=tolerance)
+        return saved if rung == "int16" else saved * float(tolerance / off) ** 2
+
+    return max(map(gain, rungs, trials)) > _LEAST_GAIN
 
 
 def _rungs_below_int16(tolerance: float) -> list[str]:

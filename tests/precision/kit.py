@@ -45,7 +45,7 @@ def errors_of(table, model, x):
     return errors(table["y"].to_pylist(), judge(model)({"x": x})["y"])
 
 
-def set_speeds(monkeypatch, slower=(), seconds_per_flop=1e-6, bf16=None):
+def set_speeds(monkeypatch, slower=(), seconds_per_flop=1e-6, bf16=None, int16=0.5):
     """int16 takes half of float32's time and int8 a quarter, except in the `slower` layers.
 
     With `bf16`, the CPU is taken to have that, and it takes this share of the time.
@@ -61,7 +61,7 @@ def set_speeds(monkeypatch, slower=(), seconds_per_flop=1e-6, bf16=None):
         }
         for step, _ in record:
             layer = layer_name(step.origins)
-            factor = {"int16": 0.5, "int8_": 0.25}.get(step.op[:5], 1)
+            factor = {"int16": int16, "int8_": 0.25}.get(step.op[:5], 1)
             factor = bf16 if bf16 and layer in rounded else factor
             factor = 2 if factor < 1 and layer in slower else factor
             seconds[layer] += step.flops * factor * seconds_per_flop

@@ -77,6 +77,14 @@ def test_costly_rows_are_not_sampled_unless_one_shows_a_gain(tmp_path, monkeypat
     assert chosen(path, 2e-3)[1].rungs == {"int16": 3}
 
 
+def test_costly_rows_are_not_sampled_for_a_rung_that_is_far_outside(tmp_path, monkeypatch):
+    path = network(tmp_path)
+    set_speeds(monkeypatch, seconds_per_flop=1e-3, int16=1)
+    sample = [{"x": X[row : row + 9]} for row in range(0, 90, 9)]
+    assert not corert.compile(path, tolerance=0.005, sample=sample).precision.typical
+    assert corert.compile(path, tolerance=0.3, sample=sample).precision.rungs == {"int8": 3}
+
+
 def test_a_column_near_a_million_beside_zeros_and_ones_keeps_its_layer_in_float32(tmp_path):
     path, x = network(tmp_path, first_column_times(1e-6)), X.copy()
     x[:, 0], x[:, 1] = 1e6 + 1e4 * X[:, 0], X[:, 1] > 0
