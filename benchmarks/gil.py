@@ -22,7 +22,7 @@ def share_held(name: str, data: Path, scale: float) -> float:
         tempfile.TemporaryDirectory() as scratch,
         local(job.input_folder(data), Path(scratch)) as place,
     ):
-        score = command(job, Contender("corert"), place.input, f"{scratch}/out", None, 0)
+        score = command(job, Contender("corert"), place.input, f"{scratch}/out", None)
         measure([*score, "--dry-run"], place.environment)  # fills the compile cache
         stacks = Path(scratch, "stacks")
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil"]
