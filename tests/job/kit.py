@@ -222,8 +222,8 @@ def polling_reader(job, pause=0.05):
                     looks.append(len(ids))
             except Exception as error:
                 # A replacement may come between the listing and the reading, or on S3 after the
-                # opening, which Arrow reports as a plain OSError.
-                if not isinstance(error, FileNotFoundError) and "NO_SUCH_KEY" not in str(error):
+                # opening, which Arrow reports as a plain OSError under one of several codes.
+                if not isinstance(error, FileNotFoundError) and "GetObject" not in str(error):
                     faults.append(error)
 
     thread = threading.Thread(target=poll, daemon=True)
