@@ -157,7 +157,10 @@ PYBIND11_MODULE(_native, module) {
     madvise(region.start, region.bytes, MADV_DONTNEED);
   });
   module.def("instruction_sets", &instruction_sets);
-  module.def("has_bfloat16", [] { return has(dnnl::cpu_isa::avx512_core_bf16); });
+  module.def("extensions", [] {
+    using enum dnnl::cpu_isa;
+    return std::tuple(has(avx512_core_vnni), has(avx512_core_bf16), has(avx512_core_amx));
+  });
   module.def("load_kernels", &load_kernels);
   module.def("onednn_version", [] {
     const dnnl::version_t& version = *dnnl::version();

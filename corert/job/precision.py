@@ -28,8 +28,9 @@ def with_precision(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -
     if settings.precision is None:
         needed = set(prepared.bound.model_columns)
         schema = pa.schema(field for field in prepared.read_schema if field.name in needed)
-        sampler = Sampler(prepared.source, schema, prepared.plan.spans)
-        found = choose(prepared.bound, sampler.draw, _scale(spec, prepared), _rows_key(prepared))
+        scale = _scale(spec, prepared)
+        sampler = Sampler(prepared.source, schema, prepared.plan.spans, scale.cores)
+        found = choose(prepared.bound, sampler.draw, scale, _rows_key(prepared))
         settings = replace(settings, precision=found.to_json())
     assert settings.precision is not None
     choice = Choice.from_json(settings.precision)

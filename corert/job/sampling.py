@@ -1,9 +1,9 @@
 """Draws rows from across the input, without reading much of it."""
 
 import time
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import groupby
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,8 @@ _MOST_BYTES = 64 << 20
 class Sampler:
     """The same input gives the same places. How near a read gets to one depends on its speed."""
 
-    def __init__(self, source: Source, schema: pa.Schema, spans: list[Span]) -> None:
+    def __init__(self, source: Source, schema: pa.Schema, spans: list[Span], threads: int) -> None:
+        self._threads = min(threads, _FEWEST_PLACES)
         self._source, self._schema = source, schema
         self._drawn = takeable(pa.Table.from_batches([], schema)).schema
         self._spans = [span for span in spans if span.file and span.extent.rows]
@@ -43,26 +44,32 @@ class Sampler:
         affordable = int(seconds / max(self._seconds_per_place, 1e-6))
         many = min(max(_FEWEST_PLACES, min(affordable, _MOST_PLACES)), count, self.rows)
         places = ((np.arange(many) + random.random(many)) * (self.rows / many)).astype(int).tolist()
-        # Each is copied, so as not to keep the reader's whole batch alive.
-        batches = [pa.concat_batches([batch]) for batch in self._read(places, count, seconds)]
-        table = pa.Table.from_batches(batches, self._drawn)
+        table = pa.Table.from_batches(self._read(places, count, seconds), self._drawn)
         return table.take(from_numpy(random.permutation(len(table)))).combine_chunks()
 
-    def _read(self, places: list[int], count: int, seconds: float) -> Iterator[pa.RecordBatch]:
+    def _read(self, places: list[int], count: int, seconds: float) -> list[pa.RecordBatch]:
         """The rows and the time are shared among the places, which ascend."""
         began = time.monotonic()
         owners = np.searchsorted(self._starts, places, "right") - 1
-        for owner, numbers in groupby(range(len(places)), owners.__getitem__):
-            span = self._spans[owner]
+
+        def read(owner: int) -> list[pa.RecordBatch]:
+            span, batches = self._spans[owner], []
             assert span.file and span.layout
             cursor = self._source.open(span.file, span.layout, self._schema)
             with closing(cursor), watching(self._source, span.file, span.extent.path):
-                for number in numbers:
+                for number in np.flatnonzero(owners == owner).tolist():
                     target = span.extent.start + places[number] - int(self._starts[owner])
                     share = (count + number) // len(places)
                     rows = _read_near(cursor, span, target, share, seconds / len(places))
-                    yield from _readable(rows, _MOST_BYTES // len(places)).to_batches()
+                    kept = _readable(rows, _MOST_BYTES // len(places)).to_batches()
+                    # Each is copied, so as not to keep the reader's whole batch alive.
+                    batches += [pa.concat_batches([batch]) for batch in kept]
+            return batches
+
+        with ThreadPoolExecutor(self._threads, "corert-sample") as pool:
+            found = list(chain.from_iterable(pool.map(read, dict.fromkeys(owners.tolist()))))
         self._seconds_per_place = (time.monotonic() - began) / (len(places) or 1)
+        return found
 
 
 def _read_near(cursor: Cursor, span: Span, target: int, count: int, seconds: float) -> Rows:

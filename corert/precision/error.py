@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import log
+from math import exp, log, sqrt
+from statistics import NormalDist
 
 import numpy as np
 
@@ -13,6 +14,8 @@ PROBABILITIES = "class probabilities"
 
 _LEAST_PROBABILITY = 1e-4
 _EVEN_ODDS_SLOPE = 0.25 * 2**0.5
+_WIDEST_LOG_NORMAL = 0.4
+"""A wider spread comes of errors near zero, which say nothing about the tail."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +80,17 @@ def likely_worst(errors: np.ndarray, rows: int) -> float:
     """The worst error to expect among `rows` rows, from those of a sample.
 
     The sample's upper half is continued as an exponential tail, which is heavier than that of
-    summed rounding errors. The sample's own worst gets a margin, the wider the fewer its rows.
+    summed rounding errors. Rows also differ in how much the model amplifies those, so the whole is
+    continued as log-normal too. The fewer the rows, the wider the margins.
     """
     if not len(errors) or not np.isfinite(errors).all():
         return np.inf
-    middle = np.median(errors)
+    middle, count = np.median(errors), len(errors)
+    spread = errors.std() / (errors.mean() or 1) * (1 + 2 / sqrt(count))
+    deviations = NormalDist().inv_cdf(1 - 0.5 / max(rows, 2))
+    amplified = middle * exp(min(spread, _WIDEST_LOG_NORMAL) * deviations)
     tail = middle + 2 * np.maximum(errors - middle, 0).mean() * log(max(rows, 2) / 2)
-    return float(max(tail, errors.max() * (1.2 + 3 / len(errors))))
+    return float(max(tail, amplified, errors.max() * (1.2 + 3 / count)))
 
 
 def _errors(got: Ragged, exact: Ragged, typical: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Which layers to lower, when not all may be: errors are measured by groups, and add in squares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from corert.runtime.mix import Rung
@@ -17,6 +17,14 @@ class Group:
     def halves(self) -> list[dict[str, Rung]]:
         items = list(self.mix.items())
         return [dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])]
+
+    def split(self, variances: Sequence[float]) -> list["Group"]:
+        """The halves' `variances` come from other rows, so only their proportion counts."""
+        factor = self.variance / (sum(variances) or 1)
+        return [
+            Group(half, self.savings, variance * factor)
+            for half, variance in zip(self.halves(), variances, strict=True)
+        ]
 
     def at_stake(self, chosen: Mapping[str, Rung], saved: Mapping[str, float]) -> float:
         """The most that a closer look at this group could add to what is `saved` by layer."""

@@ -25,6 +25,8 @@ from corert.runtime.mix import Mix, Rung
 
 SHORTEST_JOB_SECONDS = 5.0
 _SHARE_OF_JOB = 0.05
+_SHARE_OF_GAIN = 0.15
+"""What finding the sensitive layers may take beyond that."""
 _MOST_SECONDS = 120.0
 _LEAST_ROWS, _MOST_ROWS = 9, 4096
 _FEWEST_ROWS_IN_TURN = 400
@@ -81,8 +83,9 @@ def search(subject: Subject, tolerance: float, scale: Scale, key: object = None)
     count = int(np.clip(seconds / 5 / max(cost, 1e-9), _LEAST_ROWS, _MOST_ROWS))
 
     def find() -> Choice:
-        # Even the least sample is dear here, so one row has to show first that there is a gain.
-        if count == _LEAST_ROWS and not _may_gain(subject, first_rows[:1], tolerance, scale.cores):
+        # Where even the least sample is dear and a gain is in doubt, one row has to show it first.
+        in_doubt = count == _LEAST_ROWS and not native.HAS_VNNI
+        if in_doubt and not _may_gain(subject, first_rows[:1], tolerance, scale.cores):
             return replace(float32(NOT_FASTER), sample_rows=1)
         if not len(sample := subject.draw(count, seconds / 10)):
             return float32(NO_RESULTS)
@@ -142,7 +145,8 @@ class _Search:
         self._allowed = np.inf
         best = self._descend(int16, exact, trial, self._choice({}, {}))
         worst = error.likely_worst(self._errors(trial.results, self._exact), self.scale.rows)
-        if self._is_worth_trying("bf16", worst):
+        # Only AMX multiplies bf16 faster than int16.
+        if (native.HAS_AMX or worst > self.tolerance) and self._is_worth_trying("bf16", worst):
             best = self._try_lower("bf16", dict.fromkeys(layers, Rung("bf16")), best)
         if self._is_worth_trying("int8", worst):
             seen = smoothing.watching(weights)
@@ -189,8 +193,6 @@ class _Search:
             errors = self._errors(self._results([mix], self.sample)[0], self._exact)
             if error.likely_worst(errors, self.scale.rows) <= self.tolerance:
                 return self._choice(mix, saved)
-            if not self._has_time(1):
-                break
             self._aim(errors, 0.8 * variance)
         return best
 
@@ -205,8 +207,10 @@ class _Search:
 
     def _refine(self) -> None:
         """Split the group with the most to gain: once, and then while that may repay its time."""
+        in_sight = sum(fastest_within(self._groups, np.inf)[1].values()) * self.job_seconds
+        overtime = min(_SHARE_OF_GAIN * in_sight, _MOST_SECONDS) if self.scale.workers else 0.0
         taken = 0.0
-        while not taken or self._has_time(1, taken):
+        while not taken or self._has_time(1, taken - overtime):
             began = time.monotonic()
             mix, saved, _ = fastest_within(self._groups, self._allowed)
             group = max(self._groups, key=lambda group: group.at_stake(mix, saved))
@@ -215,11 +219,11 @@ class _Search:
             if self._few_exact is None:
                 (self._few_exact,) = self._results([{}], self._few)
             halves = group.halves()
+            results = self._results(halves, self._few)
             self._groups.remove(group)
-            self._groups += [
-                Group(half, group.savings, _variance(self._errors(got, self._few_exact)))
-                for half, got in zip(halves, self._results(halves, self._few), strict=True)
-            ]
+            self._groups += group.split(
+                [_variance(self._errors(got, self._few_exact)) for got in results]
+            )
             taken = max(time.monotonic() - began, 1e-9)
 
     def _timed(self, mix: Mix) -> tuple[Trial, Trial]:

@@ -32,7 +32,7 @@ def _load_kernels() -> tuple[str, Path]:
 
 INSTRUCTION_SET, _library = _load_kernels()
 
-HAS_BFLOAT16: bool = core.has_bfloat16()
+HAS_VNNI, HAS_BFLOAT16, HAS_AMX = map(bool, core.extensions())
 
 BUILD = f"{core.onednn_version()} {sha256(_library.read_bytes()).hexdigest()}"
 """Another build may give the same name to another layout of packed weights."""

@@ -48,7 +48,7 @@ def errors_of(table, model, x):
 def set_speeds(monkeypatch, slower=(), seconds_per_flop=1e-6, bf16=None, int16=0.5):
     """int16 takes half of float32's time and int8 a quarter, except in the `slower` layers.
 
-    With `bf16`, the CPU is taken to have that, and it takes this share of the time.
+    With `bf16`, the CPU is taken to have AMX, and bf16 takes this share of the time.
     The search's own clock stands still, so that a busy machine cannot cut it short.
     """
 
@@ -68,6 +68,7 @@ def set_speeds(monkeypatch, slower=(), seconds_per_flop=1e-6, bf16=None, int16=0
         return seconds
 
     monkeypatch.setattr(trials, "layer_seconds", layer_seconds)
-    monkeypatch.setattr(search, "native", SimpleNamespace(HAS_BFLOAT16=bool(bf16)))
+    cpu = SimpleNamespace(HAS_VNNI=False, HAS_BFLOAT16=bool(bf16), HAS_AMX=bool(bf16))
+    monkeypatch.setattr(search, "native", cpu)
     for module in (search, sampling):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 0.0))

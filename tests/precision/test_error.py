@@ -67,3 +67,13 @@ def test_the_likely_worst_of_a_sample_covers_the_whole(width):
     guesses = np.array([likely_worst(random.choice(whole, 64), len(whole)) for _ in range(200)])
     assert (guesses >= whole.max()).mean() > 0.95
     assert np.median(guesses) < 2 * whole.max()
+
+
+@pytest.mark.parametrize("count", [9, 32, 200])
+def test_the_likely_worst_covers_rows_that_a_model_amplifies_unequally(count):
+    """Pictures spread so: the worst of a thousand errs three times as much as the median."""
+    random = np.random.default_rng(count)
+    wholes = random.lognormal(0, 0.35, (400, 1000))
+    guesses = np.array([likely_worst(whole[:count], len(whole)) for whole in wholes])
+    assert (guesses >= wholes.max(axis=1)).mean() > 0.75
+    assert np.median(guesses) < 1.5 * np.median(wholes.max(axis=1))

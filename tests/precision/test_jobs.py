@@ -113,7 +113,7 @@ def test_the_sample_comes_from_across_files_and_row_groups(job):
     job.write("b.parquet", table_of(noise(6000, WIDTH), 2000), row_group_size=2500)
     spec = make_spec({"input": job.input, "model": job.model, "column": "f*"})
     prepared = check(spec)
-    ids = Sampler(prepared.source, prepared.read_schema, prepared.plan.spans).draw(40, 1e4)["id"]
+    ids = Sampler(prepared.source, prepared.read_schema, prepared.plan.spans, 2).draw(40, 1e4)["id"]
     assert np.bincount(ids.to_numpy() // 1000).tolist() == [5] * 8
 
 

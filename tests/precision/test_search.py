@@ -60,6 +60,14 @@ def test_bf16_is_chosen_where_it_beats_int16_and_fits(tmp_path, monkeypatch):
     assert "bf16" not in chosen(path, 0.031)[1].rungs
 
 
+def test_without_amx_bf16_is_tried_only_where_int16_does_not_fit(tmp_path, monkeypatch):
+    set_speeds(monkeypatch, bf16=0.45)
+    search.native.HAS_AMX = False
+    assert chosen(network(tmp_path), 0.02)[1].rungs == {"int16": 3}
+    path, x = network(tmp_path, first_column_times(1e-6)), X * first_column_times(1e6)
+    assert chosen(path, 0.02, x)[0][FIRST] == "bf16"
+
+
 def test_a_layer_is_lowered_only_where_that_is_faster(tmp_path, monkeypatch):
     path = network(tmp_path)
     set_speeds(monkeypatch, slower=[SECOND])
