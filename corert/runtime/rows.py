@@ -96,7 +96,7 @@ def _run_alone(rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace) -> 
 
 def _fastest_batch(single: Segment) -> int:
     row_bytes = max(single.arena_bytes, 1)
-    repaying = _FLOPS_TO_REPAY_A_BYTE * single.constant_bytes // max(single.flops, 1)
+    repaying = round(_FLOPS_TO_REPAY_A_BYTE * single.constant_bytes / max(single.work, 1))
     rows = max(
         1, _SMALLEST_BATCH_BYTES // row_bytes, min(repaying, _LARGEST_BATCH_BYTES // row_bytes)
     )

@@ -19,6 +19,8 @@ from corert.runtime.tensor import Buffer, Tensor, channels_last
 if TYPE_CHECKING:
     from corert.runtime.executor import Workspace
 
+_SPEEDS = {"int16": 2, "int8": 4, "bit": 4}
+
 
 @dataclass(frozen=True)
 class StepInfo:
@@ -85,7 +87,10 @@ class Segment:
                 self.results[name] = _result_tensor(binder, tensor)
                 externals.append(self.results[name].buffer)
         self._emitted = binder.steps
-        self.flops = sum(step.flops for step in binder.steps)
+        self.work = sum(
+            step.flops / _SPEEDS.get(step.kernel.partition("_")[0], 1) for step in binder.steps
+        )
+        """In float32 operations, or in the time that those take."""
         self.arena_bytes = lay_out(binder.steps)
         needed = self.arena_bytes + sum(tensor.buffer.size for tensor in self.results.values())
         if needed > native.MEMORY_BYTES:
@@ -205,12 +210,14 @@ def _describe(emitted: Emitted, step: Any) -> StepInfo:
     else:
         layout = "strided"
     name = emitted.attributes.get("function") or emitted.kernel
-    holds_bfloat16 = emitted.kernel in ("dense", "convolution") and present[0].dtype == np.uint16
+    precision = "int16" if emitted.kernel.startswith("int16_") else str(present[0].dtype)
+    if emitted.kernel in ("dense", "convolution") and precision == "uint16":
+        precision = "bfloat16"
     return StepInfo(
         op="+".join([name, *emitted.attributes.get("post", ())]),
         implementation=step.implementation or f"corert:{native.INSTRUCTION_SET}",
         output=f"{output.dtype}{list(output.shape)}",
-        precision="bfloat16" if holds_bfloat16 else str(present[0].dtype),
+        precision=precision,
         layout=layout,
         flops=emitted.flops,
         origins=emitted.node.origins if emitted.node else (),

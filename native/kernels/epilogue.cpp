@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kBias = 2, kOutput = 3;
 using Stage = Epilogue::Stage;
+using Pass = Epilogue::Pass;
 using lanes::clip, lanes::magnitude, lanes::sigmoid;
 
 // Comparisons are written so that NaN passes through.
@@ -24,8 +25,7 @@ Floats nearest_whole(Floats x) {
 // relu(x) - |x| * tail(|x|). The logarithm of the normal distribution's tail is nearly a parabola,
 // so a minimax polynomial gives the result to 2e-7 with one exponential and no division.
 Floats gelu(Floats x) {
-  Floats size = magnitude(x);
-  size = size < 6 ? size : splat(6);
+  const Floats size = minimum(magnitude(x), splat(6));
   Floats power = size * 2.76638631e-05f - 0.000720493056f;
   for (const float term :
        {0.00791633115f, -0.053151089f, -0.458969844f, -1.1511367f, -0.999999352f})
@@ -33,44 +33,72 @@ Floats gelu(Floats x) {
   return relu(x) - size * power_of_two(power);
 }
 
-template <class Activation, bool kRounds = false>
-[[gnu::flatten]] void run_stage(const Stage& stage, const float* bias, Matrix operand, Matrix from,
-                                Matrix to, int64_t rows, int64_t columns) {
-  const auto join = stage.join;
-  const float weight = stage.weight, alpha = stage.alpha, beta = stage.beta;
-  const auto rounding = stage.rounding;
-  const auto result = [=](int64_t row, int64_t column, auto read) {
-    Floats x = load(from.row(row) + column);
-    if (bias) x += read(bias + column);
-    if (join != Stage::kNone) {
-      const Floats other = read(operand.row(row) + column);
-      x = join == Stage::kAdd        ? x + other * weight
-          : join == Stage::kMultiply ? x * other
-          : join == Stage::kSlope    ? (x < 0 ? x * other : x)
-          : join == Stage::kAtLeast  ? maximum(other, x)
-                                     : (other < x ? other : x);
-    }
-    if (kRounds) x = clip(x * rounding[0], rounding[1], rounding[2]) + 0x1.8p23f - 0x1.8p23f;
-    return Activation()(x, alpha, beta);
-  };
-  const int64_t paired = columns / (2 * kLanes) * (2 * kLanes);
-  const auto whole = [](const float* at) { return load(at); };
-  for (int64_t column = 0; column < paired; column += 2 * kLanes)
-    for (int64_t row = 0; row < rows; ++row) {
-      const Floats first = result(row, column, whole), second = result(row, column + kLanes, whole);
-      store(to.row(row) + column, first);
-      store(to.row(row) + column + kLanes, second);
-    }
-  for (int64_t column = paired; column < columns; column += kLanes) {
-    const int64_t count = columns - column;
-    for (int64_t row = 0; row < rows; ++row)
-      if (count >= kLanes)
-        store(to.row(row) + column, result(row, column, whole));
-      else
-        store_first(to.row(row) + column,
-                    result(row, column, [=](const float* at) { return load_first(at, count); }),
-                    count);
+// `kVectors` of columns from `first` on, each with `lanes` of them.
+template <int kVectors, bool kSums, class Result>
+void run_columns(const Pass& given, int64_t first, auto lanes, const Result result) {
+  const Pass pass = given;
+  Floats biases[kVectors], scales[kVectors];
+  Integers totals[kVectors];
+  for (int vector = 0; vector < kVectors; ++vector) {
+    const int64_t column = first + vector * kLanes;
+    biases[vector] = pass.bias ? load_up_to(pass.bias + column, lanes) : -Floats{};
+    if (kSums) scales[vector] = load(pass.scaling->scales + column);
+    if (kSums) totals[vector] = load<Integers>(pass.scaling->totals + column);
   }
+  const RowFactors* factors = kSums ? pass.scaling->rows : nullptr;
+  for (int64_t row = 0; row < pass.rows; ++row) {
+    Floats results[kVectors];
+#pragma GCC unroll 4
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const int64_t column = first + vector * kLanes;
+      Floats x = load(pass.from.row(row) + column);
+      if constexpr (kSums) {
+        const Integers sums = reinterpret_cast<Integers>(x) - totals[vector] * factors[row].zero;
+        x = __builtin_convertvector(sums, Floats) * (scales[vector] * factors[row].scale);
+      }
+      results[vector] = result(x + biases[vector],
+                               [=] { return load_up_to(pass.operand.row(row) + column, lanes); });
+    }
+#pragma GCC unroll 4
+    for (int vector = 0; vector < kVectors; ++vector)
+      store_up_to(pass.to.row(row) + first + vector * kLanes, results[vector], lanes);
+  }
+}
+
+template <bool kSums, class Result>
+void run_pass(const Pass& pass, const Result& result) {
+  constexpr std::integral_constant<int64_t, kLanes> kWhole;
+  int64_t first = 0;
+  for (; first + kTileColumns <= pass.columns; first += kTileColumns)
+    run_columns<kTileVectors, kSums>(pass, first, kWhole, result);
+  each_vector(pass.columns - first, [&](int64_t rest, auto lanes) {
+    run_columns<1, kSums>(pass, first + rest, lanes, result);
+  });
+}
+
+// The usual joins get loops of their own, without a branch.
+template <class Activation, bool kRounds = false>
+[[gnu::flatten]] void run_stage(const Stage& given, const Pass& pass) {
+  const Stage stage = given;
+  const auto run = [&](auto joined) {
+    const auto result = [=](Floats x, auto operand) {
+      x = joined(x, operand);
+      if (kRounds)
+        x = clip(x * stage.rounding[0], stage.rounding[1], stage.rounding[2]) + kRounder - kRounder;
+      return Activation()(x, stage.alpha, stage.beta);
+    };
+    pass.scaling ? run_pass<true>(pass, result) : run_pass<false>(pass, result);
+  };
+  if (stage.join == Stage::kNone) return run([](Floats x, auto) { return x; });
+  if (stage.join == Stage::kAdd)
+    return run([=](Floats x, auto operand) { return x + operand() * stage.weight; });
+  run([join = stage.join](Floats x, auto operand) {
+    const Floats other = operand();
+    return join == Stage::kMultiply  ? x * other
+           : join == Stage::kSlope   ? (x < 0 ? x * other : x)
+           : join == Stage::kAtLeast ? maximum(other, x)
+                                     : minimum(other, x);
+  });
 }
 
 // Whether the post-ops from `first` on are a quantize and a dequantize, which one pass can do.
@@ -163,7 +191,8 @@ Epilogue::Epilogue(const Operands& operands, const Attributes& attributes)
     if (!stage.kernel) stage.kernel = kActivations.at("");
 }
 
-void Epilogue::finish(const Call& call, Matrix tile, const Block& block) const {
+void Epilogue::finish(const Call& call, Matrix tile, const Block& block,
+                      const Scaling* scaling) const {
   const auto part_of = [&](size_t operand, bool per_channel) {
     return Matrix{call.at<float>(operand), per_channel ? 0 : channels_}.from(block.first_row,
                                                                              block.first_column);
@@ -172,10 +201,10 @@ void Epilogue::finish(const Call& call, Matrix tile, const Block& block) const {
   for (const Stage& stage : stages_) {
     const Matrix operand =
         stage.join == Stage::kNone ? Matrix{} : part_of(stage.operand, stage.per_channel);
-    stage.kernel(stage, bias, operand, tile,
-                 stores_ && &stage == &stages_.back() ? part_of(kOutput, false) : tile, block.rows,
-                 block.columns);
-    bias = nullptr;
+    stage.kernel(stage, {scaling, bias, operand, tile,
+                         stores_ && &stage == &stages_.back() ? part_of(kOutput, false) : tile,
+                         block.rows, block.columns});
+    scaling = nullptr, bias = nullptr;
   }
 }
 

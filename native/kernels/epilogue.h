@@ -15,14 +15,28 @@ struct Block {
   int64_t first_row, rows, first_column, columns;
 };
 
+// An integer product's sum stands for
+//   (sum - row's zero * column's total) * row's scale * column's scale.
+// Among 8-bit integers, a column's total is the sum of its weights.
+struct RowFactors {
+  float scale;
+  int32_t zero;
+};
+struct Scaling {
+  const float* scales;
+  const int32_t* totals;
+  const RowFactors* rows;
+};
+
 class Epilogue {
  public:
   // Checks the bias, the output and the post-ops' operands. Channels are axis 1, and innermost.
   Epilogue(const Operands& operands, const Attributes& attributes);
 
   // `tile` holds the block's products in rows of whole vectors. It is overwritten. If the output
-  // is not float32, the results stay in the tile.
-  void finish(const Call& call, Matrix tile, const Block& block) const;
+  // is not float32, the results stay in the tile. With a `scaling`, the products are int32 sums.
+  void finish(const Call& call, Matrix tile, const Block& block,
+              const Scaling* scaling = nullptr) const;
 
   // Starts fetching the memory that `finish` will touch.
   void prefetch(const Call& call, const Block& block) const {
@@ -33,8 +47,13 @@ class Epilogue {
   }
 
   struct Stage;
-  using StageKernel = void (*)(const Stage&, const float* bias, Matrix operand, Matrix from,
-                               Matrix to, int64_t rows, int64_t columns);
+  struct Pass {
+    const Scaling* scaling;
+    const float* bias;
+    Matrix operand, from, to;
+    int64_t rows, columns;
+  };
+  using StageKernel = void (*)(const Stage&, const Pass&);
   // One pass over the tile: an operand joins, and then an activation is applied.
   struct Stage {
     enum { kNone, kAdd, kMultiply, kSlope, kAtLeast, kAtMost } join = kNone;

@@ -10,8 +10,7 @@ inline Floats magnitude(Floats x) {
 }
 
 inline Floats clip(Floats x, float low, float high) {
-  const Floats raised = x < low ? splat(low) : x;
-  return raised > high ? splat(high) : raised;
+  return minimum(splat(high), maximum(splat(low), x));
 }
 
 // The terms run from the highest power to the constant.
@@ -24,7 +23,6 @@ inline Floats polynomial(Floats x, std::initializer_list<float> terms) {
 
 // Unlike `exponential`, it is good to the last place over the whole range of float32.
 inline Floats exp(Floats x) {
-  constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer's bits.
   x = clip(x, -105, 89);
   const Floats shifted = x * 1.44269504f + kRounder, whole = shifted - kRounder;
   const Floats rest = x - whole * 0.693359375f + whole * 2.12194440e-4f;

@@ -5,8 +5,9 @@
 namespace corert {
 namespace {
 
-// What may stay in the second-level cache beside the memory that streams through it.
-constexpr int64_t kCachedFloats = 48 << 10;
+// What may stay in the second-level cache beside the memory that streams through it. Cores
+// with wider vectors have more of it.
+constexpr int64_t kCachedFloats = 6 * kLanes << 10;
 constexpr int64_t kStripRows =
     4 * kTileRows;  // The epilogue's cost per call is shared among these.
 

@@ -46,10 +46,8 @@ struct Bytes {
     }
   }
 
-  static void multiply(const Input* const* rows, const Patch& patch, const Panel<kColumns>& panel,
-                       const Spill* spills, Ahead ahead, int32_t* tile) {
-    multiply_steps<kRows, Integers, add_byte_quads<kVnni>, add_byte_quads<kVnni>>(
-        rows, patch, panel.steps(), ahead, tile, panel.spills_among(spills));
+  static void multiply(const Tile<Input>& tile) {
+    multiply_steps<kRows, Integers, add_byte_quads<kVnni>, add_byte_quads<kVnni>>(tile);
   }
 };
 
@@ -69,10 +67,7 @@ struct SmallBytes : TwoStepTile {
                     reinterpret_cast<int8_t*>(panel.steps()) + at * kColumns + column * 4);
   }
 
-  static void multiply(const Input* const* rows, const Patch& patch, const Panel<kColumns>& panel,
-                       const Spill*, Ahead ahead, int32_t* tile) {
-    multiply_steps<kRows, TwoSteps, add>(rows, patch, panel.steps(), ahead, tile);
-  }
+  static void multiply(const Tile<Input>& tile) { multiply_steps<kRows, TwoSteps, add>(tile); }
 
   static void add(Integers& sum, TwoSteps inputs, TwoSteps weights) {
     if constexpr (kNarrow == 4) return add_narrow_byte_quads(sum, inputs, weights);
@@ -86,7 +81,7 @@ struct SmallBytes : TwoStepTile {
       Roomier::add(sum, {inputs.first & bits, inputs.second & bits}, weights);
   }
 
-  static Integers survey(Integers inputs, Integers&) {
+  static Integers survey(Integers inputs, int64_t, Integers&) {
     Integers sums = (inputs & 0x00ff00ff) + (inputs >> 8 & 0x00ff00ff);
     if constexpr (kNarrow == 4) sums += second_steps(sums);
     return ((sums + 255 * 0x10001) & 0x06000600) > 0;

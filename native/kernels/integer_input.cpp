@@ -3,7 +3,7 @@
 // Operands: the input [items, depth, height, width, channels], a vector or none, and the padded
 // output, which is dense. The input starts `before` pixels into it along each axis.
 #include "integer_bits.h"
-#include "integer_words.h"
+#include "integer_scaling.h"
 #include "loops.h"
 
 namespace corert {
@@ -31,7 +31,8 @@ class Frame {
     for (int64_t z = 0; z < input.shape[1]; ++z)
       for (int64_t y = 0; y < input.shape[2]; ++y)
         for (int64_t x = 0; x < input.shape[3]; x += joined_) {
-          const int64_t pixel = at(z + before[0], y + before[1], x + before[2]);
+          const int64_t pixel =
+              ((z + before[0]) * output.shape[2] + y + before[1]) * output.shape[3] + x + before[2];
           if (pixel > done) gap(done, pixel - done);
           visit(item * input.strides[0] + z * input.strides[1] + y * input.strides[2] +
                     x * input.strides[3],
@@ -60,10 +61,6 @@ class Frame {
                  [&](int64_t begin, int64_t end, int thread) {
                    for (int64_t item = begin; item < end; ++item) body(item, thread);
                  });
-  }
-
-  int64_t at(int64_t z, int64_t y, int64_t x) const {
-    return (z * output.shape[2] + y) * output.shape[3] + x;
   }
 
   Operand input, output;
@@ -96,83 +93,69 @@ Step int8_input(const Operands& operands, const Attributes& attributes) {
   }};
 }
 
-// The sum of squares of `values * gain`. Raises `peak` to their largest size.
-[[gnu::always_inline]] inline float energy_of(const float* values, int64_t count, float gain,
-                                              Floats& peak) {
-  Floats sums[2] = {}, peaks[2] = {};
-  const auto add = [&](int half, Floats x) {
-    peaks[half] =
-        maximum(reinterpret_cast<Floats>(reinterpret_cast<Integers>(x) & 0x7fffffff), peaks[half]);
-    sums[half] += (x * gain) * (x * gain);
-  };
-  int64_t at = 0;
-  for (; at + 2 * kLanes <= count; at += 2 * kLanes)
-    add(0, load(values + at)), add(1, load(values + at + kLanes));
-  for (; at < count; at += kLanes) add(0, load_up_to(values + at, count - at));
-  peak = maximum(peak, maximum(peaks[0], peaks[1]));
-  return sum_of(sums[0] + sums[1]);
+// Writes each pixel's sum of squares, and gives the sizes of them all.
+Sizes pixel_energies(const float* values, int64_t pixels, int64_t channels, float gain,
+                     float* energies) {
+  if (channels == 3) {  // Colours, which fill no vector by themselves.
+#pragma omp simd
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      const float red = values[3 * pixel] * gain, green = values[3 * pixel + 1] * gain,
+                  blue = values[3 * pixel + 2] * gain;
+      energies[pixel] = red * red + green * green + blue * blue;
+    }
+    return Sizes::of(values, pixels * channels, gain);
+  }
+  Sizes all;
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    const Sizes own = Sizes::of(values + pixel * channels, channels, gain);
+    energies[pixel] = sum_of(own.energy);
+    all = all + own;
+  }
+  return all;
 }
 
-// The vector is an output: each item's scale, at which its largest patch has the norm that the
-// product allows. It is NaN if a value is not finite. A patch is the padded pixels at `taps` from a
-// position; there are `positions` along each axis, `strides` apart.
+// The vector is an output: each item's scale, at which no patch has more than the norm that the
+// product of this `depth` allows. A patch is the padded pixels at `taps` from any pixel.
 Step int16_input(const Operands& operands, const Attributes& attributes) {
   const Frame frame(operands, attributes);
-  const Dims taps = attributes.integers("taps"), counts = attributes.integers("positions"),
-             strides = attributes.integers("strides");
-  const int64_t channels = frame.input.shape[4];
+  const Dims taps = attributes.integers("taps");
+  const int64_t channels = frame.input.shape[4], depth = attributes.integer("depth");
   require(frame.input.is<float>() && frame.output.is<int16_t>() &&
               frame.output.shape[4] == channels &&
               operands.at(1).is_dense<float>({frame.input.shape[0]}),
           "it takes float32, and gives int16 and a scale for each item");
-  Dims starts;
-  for (int64_t z = 0; z < counts.at(0); ++z)
-    for (int64_t y = 0; y < counts.at(1); ++y)
-      for (int64_t x = 0; x < counts.at(2); ++x)
-        starts.push_back(frame.at(z * strides.at(0), y * strides.at(1), x * strides.at(2)));
-  require(!starts.empty() && !taps.empty() && std::ranges::min(taps) >= 0 &&
-              std::ranges::min(starts) >= 0 &&
-              std::ranges::max(starts) + std::ranges::max(taps) < frame.pixels,
+  require(!taps.empty() && std::ranges::min(taps) >= 0 && std::ranges::max(taps) < frame.pixels,
           "a patch reaches outside the input");
-  const float norm = largest_norm(channels * taps.size());
-  const int64_t room = round_up(frame.pixels, 16);
+  const int64_t starts = frame.pixels - std::ranges::max(taps), room = round_up(frame.pixels, 16);
 
-  const auto scale_of = [=](const float* input, int64_t item, float* energies) {
-    for (float gain = 1;;) {
-      Floats peaks{};
-      float total = 0, largest = 0;
-      frame.each(
-          item,
-          [&](int64_t from, int64_t pixel, int64_t count) {
-            for (int64_t index = 0; index < count; ++index)
-              total += energies[pixel + index] =
-                  energy_of(input + from + index * channels, channels, gain, peaks);
-          },
-          [&](int64_t pixel, int64_t count) { std::fill_n(energies + pixel, count, 0.0f); });
-      const float peak = maximum_of(peaks);
-      if (std::isnan(total) || std::isinf(peak)) return NAN;
-      if (gain == 1 && (peak > 1e12f || peak < 1e-12f)) {  // Squares leave the range of floats.
-        gain = peak > 1 ? 0x1p-80f : 0x1p80f;
-        continue;
-      }
-      for (const int64_t start : starts) {
-        float energy = 0;
-        for (const int64_t tap : taps) energy += energies[start + tap];
-        largest = std::max(largest, energy);
-      }
-      return std::max({std::sqrt(largest) / norm / gain, peak / kLargestWord, 0x1p-126f});
-    }
+  const auto sizes_of = [=](const float* input, int64_t item, float gain, float* energies) {
+    Sizes all;
+    frame.each(
+        item,
+        [&](int64_t from, int64_t pixel, int64_t count) {
+          all = all + pixel_energies(input + from, count, channels, gain, energies + pixel);
+        },
+        [&](int64_t pixel, int64_t count) { std::fill_n(energies + pixel, count, 0.0f); });
+    Floats largest{};
+    each_vector(starts, [&](int64_t start, auto lanes) {
+      Floats energy{};
+      for (const int64_t tap : taps) energy += load_up_to(energies + start + tap, lanes);
+      largest = maximum(largest, energy);
+    });
+    return Sizes{splat(bits_of(all.energy != all.energy) ? NAN : maximum_of(largest)),
+                 splat(maximum_of(all.peak))};
   };
   const auto run = [=](const Call& call) {
     frame.for_items([&](int64_t item, int thread) {
       const float* input = call.at<float>(0);
-      const float scale = call.at<float>(1)[item] =
-          scale_of(input, item, static_cast<float*>(call.scratch) + thread * room);
+      float* energies = static_cast<float*>(call.scratch) + thread * room;
+      Sizes sizes = sizes_of(input, item, 1, energies);
+      if (const float gain = sizes.gain()[0]; gain != 1)
+        sizes = sizes_of(input, item, gain, energies);
+      const float scale = call.at<float>(1)[item] = sizes.scale(depth)[0];
       frame.write<int16_t>(call.at<int16_t>(2), item, 0,
-                           [&, gain = 1 / scale](int64_t from, int16_t* target, int64_t pixels) {
-                             const float* source = input + from;
-                             for (int64_t at = 0, end = pixels * channels; at < end; ++at)
-                               target[at] = std::bit_cast<int32_t>(source[at] * gain + 12582912.0f);
+                           [&](int64_t from, int16_t* target, int64_t pixels) {
+                             write_words(input + from, pixels * channels, 1 / scale, target);
                            });
     });
   };

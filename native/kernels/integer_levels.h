@@ -25,11 +25,8 @@ struct Grid {
   }
 
  private:
-  static constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer's bits.
-
   Floats rounding(Floats x) const {
-    const Floats raised = maximum(x, splat(low - zero)), top = splat(high - zero);
-    return (raised < top ? raised : top) + kRounder;
+    return minimum(maximum(x, splat(low - zero)), splat(high - zero)) + kRounder;
   }
 };
 
@@ -38,7 +35,9 @@ inline Floats load_levels(const uint8_t* source, int64_t count, int32_t flip) {
   uint8_t part[kLanes] = {};
   if (count < kLanes) source = static_cast<uint8_t*>(std::memcpy(part, source, count));
   Integers levels;
-#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(CORERT_LANES)
+#if defined(__AVX512F__)
+  levels = reinterpret_cast<Integers>(_mm512_maskz_cvtepu8_epi32(-1, load<__m128i>(source)));
+#elif defined(__AVX2__) && !defined(CORERT_LANES)
   levels = reinterpret_cast<Integers>(_mm256_cvtepu8_epi32(_mm_loadu_si64(source)));
 #else
   for (int lane = 0; lane < kLanes; ++lane) levels[lane] = source[lane];
@@ -59,20 +58,6 @@ inline void store_levels(uint8_t* target, Integers levels, int64_t count) {
 #endif
   if (count >= kLanes) return store(target, bytes);
   for (int lane = 0; lane < count; ++lane) target[lane] = levels[lane];
-}
-
-inline Floats load_up_to(const float* source, int64_t count) {
-  return count >= kLanes ? load(source) : load_first(source, count);
-}
-
-// Calls `visit(first, lanes)` on each vector of `count` elements. `lanes` is a constant to the
-// compiler but for the last.
-template <class Visit>
-[[gnu::always_inline]] inline void each_vector(int64_t count, const Visit& visit) {
-  int64_t first = 0;
-  for (; first + kLanes <= count; first += kLanes)
-    visit(first, std::integral_constant<int64_t, kLanes>());
-  if (first < count) visit(first, count - first);
 }
 
 inline bool holds_bytes(const Operand& operand) {

@@ -8,15 +8,10 @@
 
 namespace corert {
 
-// A sum stands for (sum - row's excess - row's zero * column's total) * row's scale * column's
-// scale. Among 8-bit integers, a column's total is the sum of its weights.
+// The columns' part of a `Scaling`.
 struct ColumnFactors {
   alignas(64) float scales[kBlockColumns] = {};
   alignas(64) int32_t totals[kBlockColumns] = {};
-};
-struct RowFactors {
-  float scale;
-  int32_t zero, excess = 0;
 };
 
 // The last four operands are these, or none: a scale for each column, a scale and a zero point for
@@ -34,7 +29,6 @@ class IntegerOutput {
                   &other = operands[residual_];
     require(channels_innermost(output), "the output must be channels-last");
     channels_ = output.shape[1];
-    sums_ = output.is<int32_t>();
     const Dims items{operands[0].shape[0]};
     require((!columns.present() || columns.is_dense<float>({channels_})) &&
                 (!scales.present() || (scales.is<float>() && scales.shape == items)) &&
@@ -42,9 +36,10 @@ class IntegerOutput {
             "scales are float32 and zero points uint8, one for each column or item");
     scale_stride_ = scales.present() ? scales.strides[0] : 0;
     zero_stride_ = zeros.present() ? zeros.strides[0] : 0;
-    if (output.is<float>() || !attributes.texts("post").empty())
+    if (output.is<int32_t>()) return;
+    if (output.is<float>() || !attributes.texts("post").empty() || scale_stride_ || zero_stride_)
       epilogue_.emplace(operands, attributes);
-    if (sums_ || output.is<float>()) return;
+    if (output.is<float>()) return;
     require(holds_bytes(output), "the output must be float32, int32 or of 8 bits");
     require(!operands[kBias].present() || operands[kBias].is_dense<float>({channels_}),
             "the bias needs one value for each channel");
@@ -80,45 +75,32 @@ class IntegerOutput {
   // `tile` has rows of kBlockColumns sums, and is overwritten.
   [[gnu::flatten]] void finish(const Call& call, int32_t* tile, const Block block,
                                const ColumnFactors& columns, const RowFactors* rows) const {
-    const float* bias = call.at<float>(kBias);
-    const RowFactors first = rows[0];
-    if (grid_ && !epilogue_ && !scale_stride_ && !zero_stride_)
-      return requantize(call, block, [=, &columns](int64_t column, auto lanes, float gain) {
-        const Integers of_zeros = load<Integers>(columns.totals + column) * first.zero;
-        const Floats scale = load(columns.scales + column) * (first.scale * gain),
-                     shift = bias ? load_up_to(bias + block.first_column + column, lanes) * gain
-                                  : Floats{};
-        return [=](int64_t row) {
-          const Integers sums = load<Integers>(tile + row * kBlockColumns + column);
-          return __builtin_convertvector(sums - of_zeros, Floats) * scale + shift;
-        };
-      });
-    const bool keeps_sums = sums_;
-    for (int64_t row = 0; row < block.rows; ++row) {
-      const RowFactors factors = rows[row];
-      int32_t* line = tile + row * kBlockColumns;
-#pragma GCC unroll 8
-      for (int64_t column = 0; column < kBlockColumns; column += kLanes) {
-        if (column >= block.columns) break;
-        const Integers sums = load<Integers>(line + column) - factors.excess -
-                              load<Integers>(columns.totals + column) * factors.zero;
-        if (keeps_sums)
-          store(line + column, sums);
-        else
-          store(line + column, __builtin_convertvector(sums, Floats) *
-                                   (load(columns.scales + column) * factors.scale));
-      }
-      if (keeps_sums)
-        std::copy_n(line, block.columns,
-                    call.at<int32_t>(kOutput) + start(block) + row * channels_);
+    if (epilogue_) {
+      const Scaling scaling{columns.scales, columns.totals, rows};
+      epilogue_->finish(call, {reinterpret_cast<float*>(tile), kBlockColumns}, block, &scaling);
+      if (grid_)
+        requantize(call, block, [=](int64_t column, auto, float gain) {
+          return [=](int64_t row) { return load(tile + row * kBlockColumns + column) * gain; };
+        });
+      return;
     }
-    if (epilogue_) epilogue_->finish(call, {reinterpret_cast<float*>(tile), kBlockColumns}, block);
-    if (!grid_) return;
-    if (epilogue_) bias = nullptr;
-    requantize(call, block, [=](int64_t column, auto lanes, float gain) {
-      const Floats shift = bias ? load_up_to(bias + block.first_column + column, lanes) : Floats{};
-      return
-          [=](int64_t row) { return (load(tile + row * kBlockColumns + column) + shift) * gain; };
+    if (!grid_) {
+      for (int64_t row = 0; row < block.rows; ++row)
+        for (int64_t column = 0; column < block.columns; ++column)
+          call.at<int32_t>(kOutput)[start(block) + row * channels_ + column] =
+              tile[row * kBlockColumns + column] - columns.totals[column] * rows[row].zero;
+      return;
+    }
+    const float* bias = call.at<float>(kBias);
+    requantize(call, block, [=, first = rows[0], &columns](int64_t column, auto lanes, float gain) {
+      const Integers of_zeros = load<Integers>(columns.totals + column) * first.zero;
+      const Floats scale = load(columns.scales + column) * (first.scale * gain),
+                   shift = bias ? load_up_to(bias + block.first_column + column, lanes) * gain
+                                : Floats{};
+      return [=](int64_t row) {
+        const Integers sums = load<Integers>(tile + row * kBlockColumns + column);
+        return __builtin_convertvector(sums - of_zeros, Floats) * scale + shift;
+      };
     });
   }
 
@@ -136,10 +118,23 @@ class IntegerOutput {
     const Grid grid = *grid_, inner = inner_.value_or(grid);
     uint8_t* target = call.at<uint8_t>(kOutput);
     const auto write = [=](auto joined) {
-      each_vector(block.columns, [=, gain = 1 / inner.scale](int64_t column, auto lanes) {
-        const auto result = results(column, lanes, gain);
-        for (int64_t row = 0, at = first + column; row < block.rows; ++row, at += channels)
-          store_levels(target + at, grid.level(joined(result(row), at, lanes)), lanes);
+      const float gain = 1 / inner.scale;
+      const auto write_rows = [=](int64_t column, auto lanes, auto... vectors) {
+        for (int64_t row = 0; row < block.rows; ++row) {
+          int64_t at = first + column + row * channels;
+          ((store_levels(target + at, grid.level(joined(vectors(row), at, lanes)), lanes),
+            at += kLanes),
+           ...);
+        }
+      };
+      constexpr std::integral_constant<int64_t, kLanes> kWhole;
+      int64_t column = 0;
+      for (; column + kTileColumns <= block.columns; column += kTileColumns)
+        [&]<int... kVector>(std::integer_sequence<int, kVector...>) {
+          write_rows(column, kWhole, results(column + kVector * kLanes, kWhole, gain)...);
+        }(std::make_integer_sequence<int, kTileVectors>());
+      each_vector(block.columns - column, [&](int64_t rest, auto lanes) {
+        write_rows(column + rest, lanes, results(column + rest, lanes, gain));
       });
     };
     const uint8_t* residual = call.at<uint8_t>(residual_);
@@ -153,7 +148,6 @@ class IntegerOutput {
   }
 
   size_t column_scales_, residual_;
-  bool sums_;
   int64_t channels_, scale_stride_, zero_stride_;
   int32_t flip_ = 0;
   std::optional<Epilogue> epilogue_;

@@ -39,7 +39,7 @@ Step dequantize(const Operands& operands, const Attributes& attributes) {
       float* target = call.at<float>(1) + begin;
       each_vector(end - begin, [=](int64_t at, auto lanes) {
         const Floats x = (load_levels(source + at, lanes, flip) - (grid.zero + flip)) * grid.scale;
-        lanes == kLanes ? store(target + at, x) : store_first(target + at, x, lanes);
+        store_up_to(target + at, x, lanes);
       });
     });
   }};

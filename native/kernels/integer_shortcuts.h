@@ -1,5 +1,5 @@
-// Without VNNI, a format can save instructions by taking two steps at once, in a way that is wrong
-// where an input is large. Such steps are rare, so they are found and put right afterwards.
+// A format can save multiplications by taking two steps at once, in a way that is wrong where an
+// input is large. Such steps are rare, so they are found and put right afterwards.
 #pragma once
 
 #include "integer_tiles.h"
@@ -9,11 +9,12 @@ namespace corert {
 // A format with a shortcut has these:
 //   add(sum, inputs, weights)          the shortcut
 //   add_exactly(sum, inputs, weights)  what it is meant to add, for any inputs
-//   survey(inputs, excess)             the lanes of a row's vector that may be too large. It also
+//   survey(inputs, terms, excess)      the lanes of a row's vector that may be too large. It also
 //                                      adds up what the shortcut leaves in each of the row's sums.
 // It may name a `Roomier` format, on the same panels, for inputs of which many are large.
 struct TwoStepTile {
   static constexpr int kRows = 4, kColumns = kTileColumns, kStepBytes = 8 * kColumns;
+  static constexpr int kShortcutVectors = kTileVectors;  // Any others take their steps in full.
 };
 
 // Each odd lane moves to the even one before it, and leaves zero.
@@ -31,7 +32,7 @@ struct LargeStep {
 template <class Format, class Input>
 int32_t survey_row(int64_t row, const Input* inputs, const Patch& patch,
                    std::vector<LargeStep>& found) {
-  const int64_t steps = patch.run * sizeof(Input) / 4;
+  const int64_t steps = patch.run * sizeof(Input) / 4, terms = patch.terms;
   Integers excess{};
   int64_t before = 0;
   for (const int64_t tap : patch.taps) {
@@ -40,7 +41,7 @@ int32_t survey_row(int64_t row, const Input* inputs, const Patch& patch,
       Integers values = lanes == kLanes ? load<Integers>(run + first) : Integers{};
       for (int lane = 0; lanes < kLanes && lane < lanes; ++lane)
         values[lane] = run[first + lane].vector;
-      const unsigned bits = bits_of(Format::survey(values, excess));
+      const unsigned bits = bits_of(Format::survey(values, terms, excess));
       if (bits) [[unlikely]]
         for (unsigned large = (bits | bits >> 1) & 0x5555; large; large &= large - 1) {
           const int64_t at = first + std::countr_zero(large);
@@ -58,11 +59,11 @@ int32_t survey_row(int64_t row, const Input* inputs, const Patch& patch,
 template <class Format>
 void correct(const LargeStep& large, const char* steps, int32_t* sums) {
   const auto inputs = step_inputs<TwoSteps>(large.inputs);
-  for (int vector = 0; vector < kTileVectors; ++vector) {
+  for (int vector = 0; vector < Format::kShortcutVectors; ++vector) {
     const auto weights = step_weights<TwoSteps>(steps + large.step, vector);
     Integers right = load<Integers>(sums + vector * kLanes), wrong{};
     Format::add_exactly(right, inputs, weights);
-    Format::add(wrong, inputs, weights);
+    add_at<Format::add>(vector, wrong, inputs, weights);
     store(sums + vector * kLanes, right - wrong);
   }
 }

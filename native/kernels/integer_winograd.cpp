@@ -8,14 +8,15 @@
 #include <memory>
 
 #include "integer_output.h"
+#include "integer_words.h"
 #include "loops.h"
 
 namespace corert {
 namespace {
 
-constexpr int kSide = 4, kSpan = 6, kPoints = kSpan * kSpan, kBlockTiles = 3 * kTileRows;
-constexpr int kChannelGrain = 16;
-using Shorts = int16_t __attribute__((vector_size(2 * kChannelGrain)));
+constexpr int kSide = 4, kSpan = 6, kPoints = kSpan * kSpan,
+              kBlockTiles = (kLanes == 16 ? 6 : 3) * kTileRows;
+constexpr int kChannelGrain = kShortLanes;
 
 // Each of these maps the values that lie `step` apart, in place.
 void transform_inputs(Shorts* x, int step) {
@@ -54,7 +55,9 @@ Integers divided_by_576(Integers x) {
 }
 
 Shorts widened(const uint8_t* levels) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+  return reinterpret_cast<Shorts>(_mm512_cvtepu8_epi16(load<__m256i>(levels)));
+#elif defined(__AVX2__) && !defined(CORERT_LANES)
   return reinterpret_cast<Shorts>(_mm256_cvtepu8_epi16(load<__m128i>(levels)));
 #else
   using Levels = uint8_t __attribute__((vector_size(kChannelGrain)));
@@ -62,7 +65,10 @@ Shorts widened(const uint8_t* levels) {
 #endif
 }
 
+template <bool kVnni>
 class Winograd {
+  using Head = Panel<kTileColumns>;
+
  public:
   Winograd(const Operands& operands, const Attributes& attributes)
       : output_(operands, attributes), input_(operands[0]), weights_(operands[1]) {
@@ -74,11 +80,12 @@ class Winograd {
     require(input_.is_dense<uint8_t>(
                 {output.shape[0], 1, down_ * kSide + 2, across_ * kSide + 2, channels_}) &&
                 weights_.is<int8_t>() && weights_.shape == Dims{columns_, 3, 3, channels_} &&
-                channels_ % kChannelGrain == 0,
+                channels_ >= kChannelGrain && channels_ % 2 == 0,
             "the input, the weights and the output do not fit each other");
-    patch_ = {{0}, channels_};
+    patch_ = {{0}, channels_, channels_};
     point_words_ = kBlockTiles * channels_ + 32;  // Not a power of two, for the cache's sake.
-    block_bytes_ = kBlockColumns * (4 + kPoints * channels_ * 2);
+    panel_bytes_ = sizeof(Head) + kTileColumns * channels_ * 2;
+    block_bytes_ = 4 * kBlockColumns + kPoints * kBlockPanels * panel_bytes_;
   }
 
   int64_t packed_bytes() const { return divide_up(columns_, kBlockColumns) * block_bytes_; }
@@ -90,8 +97,8 @@ class Winograd {
     for (int64_t column = 0; column < columns_; ++column) {
       auto* totals = reinterpret_cast<int32_t*>(packed + column / kBlockColumns * block_bytes_);
       const int64_t own = column % kBlockColumns;
-      int16_t* panel = reinterpret_cast<int16_t*>(totals + kBlockColumns) +
-                       own / kTileColumns * kTileColumns * channels_;
+      auto* panel = reinterpret_cast<int16_t*>(reinterpret_cast<char*>(totals + kBlockColumns) +
+                                               own / kTileColumns * panel_bytes_ + sizeof(Head));
       for (int64_t channel = 0; channel < channels_; ++channel) {
         int x[kPoints];
         for (int tap = 0; tap < 9; ++tap)
@@ -101,7 +108,7 @@ class Winograd {
         for (int line = 0; line < 3; ++line) transform_weights(x + line * kSpan, 1);
         for (int line = 0; line < kSpan; ++line) transform_weights(x + line, kSpan);
         for (int point = 0; point < kPoints; ++point)
-          panel[point * kBlockColumns * channels_ +
+          panel[point * kBlockPanels * panel_bytes_ / 2 +
                 (channel / 2 * kTileColumns + own % kTileColumns) * 2 + channel % 2] = x[point];
       }
     }
@@ -135,7 +142,8 @@ class Winograd {
   }
 
  private:
-  static constexpr int64_t kPointSums = kBlockTiles * kBlockColumns + 16;
+  static constexpr int64_t kBlockPanels = kBlockColumns / kTileColumns,
+                           kPointSums = kBlockTiles * kBlockColumns + 16;
 
   struct Place {
     int64_t item, y, x;
@@ -149,7 +157,8 @@ class Winograd {
     const auto [item, y, x] = place_of(tile);
     const int64_t channels = channels_, line = input_.shape[3] * channels, stride = point_words_;
     input += (item * input_.shape[2] + y) * line + x * channels;
-    for (int64_t channel = 0; channel < channels; channel += kChannelGrain) {
+    for (int64_t next = 0; next < channels; next += kChannelGrain) {
+      const int64_t channel = std::min(next, channels - kChannelGrain);
       Shorts values[kPoints];
       for (int row = 0; row < kSpan; ++row) {
         for (int at = 0; at < kSpan; ++at)
@@ -166,22 +175,13 @@ class Winograd {
 
   void multiply(const int16_t* words, int64_t count, const char* weights, int64_t columns,
                 int32_t* sums) const {
-    const int64_t point_bytes = kBlockColumns * channels_ * 2,
-                  pace = divide_up(4 * kTileColumns, divide_up(count, kTileRows));
     for (int point = 0; point < kPoints; ++point)
-      for (int64_t column = 0; column < columns; column += kTileColumns) {
-        const char* panel = weights + point * point_bytes + column * channels_ * 2;
-        Ahead ahead{panel + std::max<int64_t>(kTileColumns * channels_ * 2, 8192), pace};
-        for (int64_t first = 0; first < count;
-             first += kTileRows, ahead.address += pace * channels_ / 2) {
-          const int16_t* rows[kTileRows];
-          for (int row = 0; row < kTileRows; ++row)
-            rows[row] = words + point * point_words_ + std::min(first + row, count - 1) * channels_;
-          multiply_steps<kTileRows, Integers, add_word_pairs<false>>(
-              rows, patch_, panel, ahead,
-              sums + point * kPointSums + first * kBlockColumns + column);
-        }
-      }
+      for (int64_t column = 0; column < columns; column += kTileColumns)
+        Words<kVnni>::multiply_rows(
+            words + point * point_words_, count, patch_,
+            *reinterpret_cast<const Head*>(
+                weights + (point * kBlockPanels + column / kTileColumns) * panel_bytes_),
+            columns - column, sums + point * kPointSums + column);
   }
 
   [[gnu::flatten]] void write_tile(const Call& call, int64_t tile, const int32_t* sums,
@@ -215,11 +215,13 @@ class Winograd {
   IntegerOutput output_;
   Operand input_, weights_;
   Patch patch_;
-  int64_t height_, width_, columns_, channels_, down_, across_, tiles_, point_words_, block_bytes_;
+  int64_t height_, width_, columns_, channels_, down_, across_, tiles_, point_words_, panel_bytes_,
+      block_bytes_;
 };
 
-Step int8_winograd(const Operands& operands, const Attributes& attributes) {
-  const auto layer = std::make_shared<const Winograd>(operands, attributes);
+template <bool kVnni>
+Step step_of(const Operands& operands, const Attributes& attributes) {
+  const auto layer = std::make_shared<const Winograd<kVnni>>(operands, attributes);
   require(attributes.integer("pack"), "the weights must be constants");
   return {[=](const Call& call) { layer->run(call); },
           omp_get_max_threads() * layer->thread_bytes(),
@@ -228,6 +230,10 @@ Step int8_winograd(const Operands& operands, const Attributes& attributes) {
            [=](const void* given, void* packed) {
              layer->pack(static_cast<const int8_t*>(given), static_cast<char*>(packed));
            }}};
+}
+
+Step int8_winograd(const Operands& operands, const Attributes& attributes) {
+  return (has_vnni() ? step_of<kMayHaveVnni> : step_of<false>)(operands, attributes);
 }
 
 const Registration kWinograd("int8_winograd", int8_winograd);

@@ -56,6 +56,8 @@ class Walk {
         axes_.push_back(next);
     }
     axes_.resize(std::max<size_t>(axes_.size(), 2), {1, {}});
+    // A call for each pixel's three colours would cost more than their work.
+    if (axes_[0].extent <= 4 && axes_[1].extent >= 32) std::swap(axes_[0], axes_[1]);
     size_ = last.size();
   }
 

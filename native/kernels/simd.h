@@ -5,6 +5,7 @@
 #include <immintrin.h>
 #endif
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -25,6 +26,8 @@ constexpr int kLanes = 4;
 using Floats = float __attribute__((vector_size(kLanes * 4)));
 using Integers = int32_t __attribute__((vector_size(kLanes * 4)));
 using Quad = float __attribute__((vector_size(16)));
+
+constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer's bits.
 
 inline Floats splat(float value) { return value - Floats{}; }
 
@@ -53,18 +56,54 @@ inline void fetch(const void* address) {
 
 // The first `count` lanes. The others are zero.
 inline Floats load_first(const float* source, int64_t count) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(_bzhi_u32(-1, std::min<int64_t>(count, kLanes)), source);
+#else
   Floats vector{};
   for (int lane = 0; lane < kLanes; ++lane)
     if (lane < count) vector[lane] = source[lane];
   return vector;
+#endif
 }
 
 inline void store_first(float* target, Floats vector, int64_t count) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(target, _bzhi_u32(-1, std::min<int64_t>(count, kLanes)), vector);
+#else
   for (int lane = 0; lane < kLanes; ++lane)
     if (lane < count) target[lane] = vector[lane];
+#endif
 }
 
+inline Floats load_up_to(const float* source, int64_t count) {
+  return count >= kLanes ? load(source) : load_first(source, count);
+}
+
+inline void store_up_to(float* target, Floats vector, int64_t count) {
+  count >= kLanes ? store(target, vector) : store_first(target, vector, count);
+}
+
+// Calls `visit(first, lanes)` on each vector of `count` elements. `lanes` is a constant to the
+// compiler but for the last.
+template <class Visit>
+[[gnu::always_inline]] inline void each_vector(int64_t count, const Visit& visit) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes)
+    visit(first, std::integral_constant<int64_t, kLanes>());
+  if (first < count) visit(first, count - first);
+}
+
+// These give `b` if either is NaN. Beside a constant, GCC would compare and blend.
+#if defined(__AVX512F__)
+inline Floats maximum(Floats a, Floats b) { return _mm512_maskz_max_ps(-1, a, b); }
+inline Floats minimum(Floats a, Floats b) { return _mm512_maskz_min_ps(-1, a, b); }
+#elif defined(__AVX2__) && !defined(CORERT_LANES)
+inline Floats maximum(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+inline Floats minimum(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+#else
 inline Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
+inline Floats minimum(Floats a, Floats b) { return a < b ? a : b; }
+#endif
 
 // Bit i says whether lane i of a comparison holds.
 inline unsigned bits_of(Integers holds) {
@@ -93,6 +132,27 @@ float fold(Floats vector, Combine combine) {
   return combine(combine(last[0], last[2]), combine(last[1], last[3]));
 }
 
+// Every other lane of `a` and then of `b`, from lane `kFirst` on.
+template <int kFirst, class Vector>
+Vector every_other(Vector a, Vector b) {
+  return [=]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
+  }(std::make_integer_sequence<int, sizeof(a) / sizeof(a[0])>());
+}
+
+// Lane i is the fold of the lanes of `vectors[i]`, which are overwritten.
+template <class Combine>
+Floats fold_each(Floats (&vectors)[kLanes], Combine combine) {
+#pragma GCC unroll 4
+  for (int count = kLanes / 2; count > 0; count /= 2)
+#pragma GCC unroll 8
+    for (int index = 0; index < count; ++index) {
+      const Floats a = vectors[2 * index], b = vectors[2 * index + 1];
+      vectors[index] = combine(every_other<0>(a, b), every_other<1>(a, b));
+    }
+  return vectors[0];
+}
+
 inline float sum_of(Floats vector) {
   return fold(vector, [](auto a, auto b) { return a + b; });
 }
@@ -103,8 +163,8 @@ inline float maximum_of(Floats vector) {
 
 // 2^x for x from -126 to 127, to 2e-7. NaN stays NaN.
 inline Floats power_of_two(Floats x) {
-  constexpr float kRounder = 12582912.0f + 127;  // Adding 1.5 * 2^23 leaves an integer's bits.
-  const Floats shifted = x + kRounder, rest = x - (shifted - kRounder);
+  constexpr float kShift = kRounder + 127;  // With the exponent's bias.
+  const Floats shifted = x + kShift, rest = x - (shifted - kShift);
   Floats series = rest * 0.00132647423f + 0.00967151798f;
   for (const float term : {0.0555073376f, 0.24022242f, 0.693146978f, 1.0f})
     series = series * rest + term;

@@ -13,9 +13,9 @@
 namespace corert {
 namespace {
 
-// A panel's lines for one block of inputs fill up to three quarters of the first-level cache.
-constexpr int64_t kBlockInputs = kLanes == 16 ? 32 : 64;
-constexpr int kMostVectors = 12;
+// A panel's lines for one block of inputs fill at most 32 KB, for the first-level cache.
+constexpr int64_t kBlockInputs = 64;
+constexpr int kMostVectors = kLanes == 16 ? 8 : 12;
 // A block of rows keeps its inputs in the second-level cache, if that leaves it rows enough.
 constexpr int64_t kCachedFloats = 56 << 10, kLeastRows = 49, kMostRows = 112;
 

@@ -119,20 +119,78 @@ def test_int16_does_not_overflow_where_one_input_meets_one_weight(tmp_path, dept
     ("layer", "shape", "kernel"),
     [
         ("MatMul", (500, 321), (321, 150)),
-        ("MatMul", (7, 4000), (4000, 9)),
+        ("MatMul", (7, 4000), (4000, 41)),
         ("Conv<pads=[1,1,1,1]>", (3, 37, 9, 10), (70, 37, 3, 3)),
         ("Conv<group=2, strides=[2,2]>", (2, 82, 9, 10), (40, 41, 3, 3)),
+        ("Conv<pads=[1,1,1,1]>", (3, 37, 5, 6), (70, 37, 3, 3)),
     ],
 )
 def test_int16_bears_large_inputs_and_weights_in_a_deep_product(
     tmp_path, layer, shape, kernel, threads
 ):
     """With tails this heavy, an input and a weight often add up to more than 16 bits hold."""
+    assert worst_in_int16(tmp_path, layer, shape, kernel, threads, power=7) < LIMITS["int16"]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("layer", "shape", "kernel"),
+    [
+        ("MatMul", (500, 130), (130, 150)),
+        ("Conv<pads=[1,1,1,1]>", (3, 18, 9, 10), (70, 18, 3, 3)),
+        ("Conv<pads=[0,2,1,0]>", (2, 131, 30, 17), (90, 131, 3, 3)),
+        ("Conv<group=2, strides=[2,1]>", (3, 262, 9, 10), (80, 131, 1, 1)),
+    ],
+)
+def test_int16_bears_them_where_a_product_gives_up_a_bit(tmp_path, layer, shape, kernel, threads):
+    assert worst_in_int16(tmp_path, layer, shape, kernel, threads, power=3) < LIMITS["int16"]
+
+
+def worst_in_int16(tmp_path, layer, shape, kernel, threads, power):
     sizes, results = ",".join(map(str, shape[1:])), ",".join("nabc"[: len(shape)])
     text = f"(float[n,{sizes}] x) => (float[{results}] y) {{ y = {layer}(x, w) }}"
-    path, x = save(tmp_path, text, w=noise(*kernel) ** 7), noise(*shape) ** 7
+    path, x = save(tmp_path, text, w=noise(*kernel) ** power), noise(*shape) ** power
     got = corert.compile(path, precision="int16", threads=threads).run({"x": x})["y"]
+    return errors(got, judge(path)({"x": x})["y"]).max()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "step"),
+    [((40, 34, 3, 3), "winograd"), ((40, 18, 3, 3), "product"), ((40, 130, 1, 1), "product")],
+)
+def test_an_image_in_int16_is_not_touched_by_its_neighbours(tmp_path, kernel, step):
+    """A kernel may read past an image's last pixel, and so into the next one."""
+    text = f"(float[n,{kernel[1]},11,10] x) => (float[n,a,b,c] y) {{ y = Conv(x, w) }}"
+    path, x = save(tmp_path, text, w=noise(*kernel) ** 7), noise(1, kernel[1], 11, 10) ** 3
+    model = corert.compile(path, precision="int16")
+    assert f"int16_{step}" in [each.op for each, _ in recorded_run(model, {"x": x})]
+    alone = model.run({"x": x})["y"]
+    assert errors(alone, judge(path)({"x": x})["y"]).max() < LIMITS["int16"]
+    garbage = np.random.default_rng(0).integers(0, 1 << 32, (60, *x.shape[1:]), np.uint32)
+    crowd = (garbage | np.uint32(0x7FC00000)).view(np.float32)
+    crowd[::2] = x
+    together = model.run({"x": crowd})["y"]
+    assert np.isnan(together[1::2]).all()
+    assert errors(together[::2], alone.repeat(30, 0)).max() < 1e-6
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+@pytest.mark.parametrize("kernel", [(40, 34, 3, 3), (40, 3, 3, 3), (40, 34, 1, 1)])
+def test_int16_takes_values_whose_squares_float32_cannot_hold(tmp_path, kernel, size):
+    text = f"(float[n,{kernel[1]},11,10] x) => (float[n,a,b,c] y) {{ y = Conv(x, w) }}"
+    path, x = save(tmp_path, text, w=noise(*kernel) / size), noise(2, kernel[1], 11, 10) * size
+    got = corert.compile(path, precision="int16").run({"x": x})["y"]
     assert errors(got, judge(path)({"x": x})["y"]).max() < LIMITS["int16"]
+
+
+def test_int16_keeps_a_shared_mean_from_adding_up_the_weights_errors(tmp_path):
+    """Rounding each weight to its nearest level would leave these rows 2e-4 off."""
+    text = "(float[n,1024] x) => (float[n,64] y) { y = MatMul(x, w) }"
+    path, x = save(tmp_path, text, w=noise(1024, 64)), np.ones((2, 1024), np.float32)
+    got = corert.compile(path, precision="int16").run({"x": x})["y"]
+    expected = judge(path)({"x": x})["y"]
+    gain = (got * expected).sum() / (expected * expected).sum()  # All inputs round alike.
+    assert errors(got / gain, expected).max() < 5e-5
 
 
 def test_what_cannot_be_done_is_refused(tmp_path):

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from corert import backend
-from corert.runtime import native
 from tests.operators.kit import Fed, Net, single
 from tests.quantized.nets import Quantized, exact_steps, levels, steps_of
 
@@ -134,7 +133,6 @@ def winograd_case(x, weights, zero, pad):
     return steps_of(prepared.model, net.feeds)
 
 
-@pytest.mark.skipif(native.INSTRUCTION_SET == "avx512", reason="it is not chosen on AVX-512")
 @pytest.mark.parametrize(("zero", "pad"), [(0, 1), (131, 0), (255, 2)])
 def test_winograd_is_exact(zero, pad):
     x, weights = levels(np.uint8, 3, 48, 13, 18), levels(np.int8, 70, 48, 3, 3)

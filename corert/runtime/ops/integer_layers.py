@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from corert.runtime import native
 from corert.runtime.binder import Binder
 from corert.runtime.operator import all_axes, all_but_batch, operator
 from corert.runtime.ops.elementwise import binary
@@ -33,17 +32,17 @@ def int16_layer(
     window: Window | None = None,
     groups: int = 1,
 ) -> Layer:
-    """A float32 layer, with each row or image and each column of weights scaled to int16."""
+    """A float32 layer, with each row and each column of weights scaled to int16.
+
+    Where a convolution's patches overlap, the rows of one image share a scale.
+    """
     patches = Patches(b, x, weights, window, groups)
+    if patches.is_pointwise:
+        return patches.layer("int16_product", patches.source, bias, (None,) * 4)
     scales = b.empty([patches.items], np.float32, [x])
+    taps, depth = patches.taps(dense_strides(patches.padded)), weights.size // weights.shape[0]
     words = patches.stage(
-        "int16_input",
-        [scales],
-        np.int16,
-        patches.channels,
-        taps=patches.taps(dense_strides(patches.padded)),
-        positions=patches.positions,
-        strides=patches.strides,
+        "int16_input", [scales], np.int16, patches.channels, taps=taps, depth=depth
     )
     return patches.layer("int16_product", words, bias, (None, scales, None, None))
 
@@ -74,16 +73,14 @@ def _layer_mixes(
 
 
 def _suits_winograd(patches: Patches) -> bool:
-    """It multiplies int16, which is half as fast as 8 bits where the CPU has VNNI."""
     weights = patches.weights
     return (
-        native.INSTRUCTION_SET != "avx512"
-        and weights.shape[1:] == (3, 3, patches.channels)
+        weights.shape[1:] == (3, 3, patches.channels)
         and weights.dtype == np.int8
         and weights.known
         and not patches.source.known
         and {*patches.strides, *patches.dilations} == {1}
-        and patches.channels % 16 == 0
+        and patches.channels % 2 == 0
         and min(patches.channels, weights.shape[0]) >= _WINOGRAD_FAST_FROM_CHANNELS
         and min(patches.positions[1:]) >= _WINOGRAD_FAST_FROM_SIZE
     )

@@ -59,7 +59,8 @@ class Patches:
         )
         self.items, self.channels = x.shape[0], x.shape[-1]
         self.is_padded = any((*self.before, *self.after))
-        if prod(self.kernel) == 1 and not self.is_padded:
+        self.is_pointwise = prod(self.kernel) == 1 and not self.is_padded
+        if self.is_pointwise:
             for axis, (count, stride) in enumerate(zip(self.positions, self.strides, strict=True)):
                 self.source = self.source.narrowed(axis + 1, 0, count, stride)
             self.strides = _three((), 1)
@@ -120,7 +121,7 @@ class Patches:
         )
         taps = self.taps(steps, whole_lines)
         run = width * self.kernel[2] if whole_lines else width // self.groups
-        unit = 1 if is_bits else STEP_BYTES // inputs.dtype.itemsize
+        unit = 1 if is_bits or inputs.dtype == np.float32 else STEP_BYTES // inputs.dtype.itemsize
         reach = taps[-1] + width - width // self.groups + -(-run // unit) * unit
         rows = inputs.view(
             (self.items, *self.positions, reach),

@@ -16,7 +16,7 @@ from corert.runtime.ops.reduction import reduce
 from corert.runtime.ops.rungs import float_operands, in_integers
 from corert.runtime.tensor import Tensor
 
-# On AVX2, oneDNN falls short of the peak once the weights outgrow the core's own cache.
+# oneDNN falls short of the peak once the weights outgrow the core's own cache.
 _OWN_GEMM_FROM_WEIGHTS = 1 << 17
 
 
@@ -36,7 +36,7 @@ def dense(
     if output := in_integers(b, x, weights, bias, extras, post):
         return output
     rows, weights = float_operands(b, b.arrange(b.rows(x)), weights)
-    faster = native.INSTRUCTION_SET == "avx2" and weights.size >= _OWN_GEMM_FROM_WEIGHTS
+    faster = native.INSTRUCTION_SET != "baseline" and weights.size >= _OWN_GEMM_FROM_WEIGHTS
     own = {"sparse": sparse_is_faster(x, weights), "gemm": faster}
     kernel, prefer = choose(b, rows, weights, own)
     layer = Layer(
