@@ -122,7 +122,8 @@ struct Call {
 };
 
 // Set by a step that wants operand 1, its weights, in a layout of its own. `pack` gets them with
-// the strides that the factory saw. Equal names must mean equal bytes for equal weights.
+// the strides that the factory saw, and zeroed bytes to fill. Equal names must mean equal bytes for
+// equal weights.
 struct Packing {
   std::string name;
   int64_t bytes = 0;

@@ -19,8 +19,8 @@ class Group:
         return [dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])]
 
     def split(self, variances: Sequence[float]) -> list["Group"]:
-        """The halves' `variances` come from other rows, so only their proportion counts."""
-        factor = self.variance / (sum(variances) or 1)
+        """The halves' `variances` come from harder rows, so they are cut to the group's own."""
+        factor = min(self.variance / (sum(variances) or 1), 1)
         return [
             Group(half, self.savings, variance * factor)
             for half, variance in zip(self.halves(), variances, strict=True)

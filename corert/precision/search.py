@@ -89,13 +89,13 @@ def search(subject: Subject, tolerance: float, scale: Scale, key: object = None)
             return replace(float32(NOT_FASTER), sample_rows=1)
         if not len(sample := subject.draw(count, seconds / 10)):
             return float32(NO_RESULTS)
-        return _Search(subject, sample, tolerance, scale, began + seconds, job_seconds).run()
+        return _Search(subject, sample, tolerance, scale, began, job_seconds).run()
 
     return find() if key is None else remembered(key, find)
 
 
 def _may_gain(subject: Subject, rows: Sample, tolerance: float, cores: int) -> bool:
-    rungs = ["int16", *_rungs_below_int16(tolerance)]
+    rungs = ["int16", "int8"] if tolerance >= _LEAST_TOLERANCE["int8"] else ["int16"]
     mixes = [dict.fromkeys(subject.layers, Rung(rung)) for rung in rungs]
     exact, *trials = timed_trials(subject, [{}, *mixes], rows, cores)
 
@@ -108,19 +108,15 @@ def _may_gain(subject: Subject, rows: Sample, tolerance: float, cores: int) -> b
     return max(map(gain, rungs, trials)) > _LEAST_GAIN
 
 
-def _rungs_below_int16(tolerance: float) -> list[str]:
-    rungs = ["bf16", "int8"] if native.HAS_BFLOAT16 else ["int8"]
-    return [rung for rung in rungs if tolerance >= _LEAST_TOLERANCE[rung]]
-
-
 @dataclass
 class _Search:
     subject: Subject
     sample: Sample
     tolerance: float
     scale: Scale
-    deadline: float
+    began: float
     job_seconds: float
+    share: float = _SHARE_OF_JOB
 
     def run(self) -> Choice:
         self.sample, self._least_tokens = self.subject.without_short_texts(self.sample)
@@ -146,7 +142,8 @@ class _Search:
         best = self._descend(int16, exact, trial, self._choice({}, {}))
         worst = error.likely_worst(self._errors(trial.results, self._exact), self.scale.rows)
         # Only AMX multiplies bf16 faster than int16.
-        if (native.HAS_AMX or worst > self.tolerance) and self._is_worth_trying("bf16", worst):
+        has_a_use = native.HAS_AMX or (native.HAS_BFLOAT16 and worst > self.tolerance)
+        if has_a_use and self._is_worth_trying("bf16", worst):
             best = self._try_lower("bf16", dict.fromkeys(layers, Rung("bf16")), best)
         if self._is_worth_trying("int8", worst):
             seen = smoothing.watching(weights)
@@ -161,7 +158,7 @@ class _Search:
     def _is_worth_trying(self, rung: str, int16_worst: float) -> bool:
         """Where int16 fails a loose tolerance, channels differ in size, which the others bear."""
         promising = not int16_worst <= self.tolerance < _LEAST_ROOM[rung] * int16_worst
-        return rung in _rungs_below_int16(self.tolerance) and self._has_time(1 if promising else 20)
+        return self.tolerance >= _LEAST_TOLERANCE[rung] and self._has_time(1 if promising else 20)
 
     def _try_lower(self, rung: str, whole: dict[str, Rung], best: Choice) -> Choice:
         lower = self._descend(whole, *self._timed(whole), best)
@@ -169,7 +166,8 @@ class _Search:
 
     def _has_time(self, trials: int, seconds: float = 0.0) -> bool:
         """For so many runs of the whole sample, and some seconds more."""
-        return time.monotonic() + trials * self._trial_seconds + seconds < self.deadline
+        deadline = self.began + min(self.share * self.job_seconds, _MOST_SECONDS)
+        return time.monotonic() + trials * self._trial_seconds + seconds < deadline
 
     def _descend(self, whole: dict[str, Rung], exact: Trial, trial: Trial, best: Choice) -> Choice:
         """The fastest mix that fits once this rung may be used too. `trial` ran `whole`."""
@@ -207,10 +205,11 @@ class _Search:
 
     def _refine(self) -> None:
         """Split the group with the most to gain: once, and then while that may repay its time."""
-        in_sight = sum(fastest_within(self._groups, np.inf)[1].values()) * self.job_seconds
-        overtime = min(_SHARE_OF_GAIN * in_sight, _MOST_SECONDS) if self.scale.workers else 0.0
+        if self.scale.workers:
+            in_sight = sum(fastest_within(self._groups, np.inf)[1].values())
+            self.share = _SHARE_OF_JOB + _SHARE_OF_GAIN * in_sight
         taken = 0.0
-        while not taken or self._has_time(1, taken - overtime):
+        while not taken or self._has_time(1, taken):
             began = time.monotonic()
             mix, saved, _ = fastest_within(self._groups, self._allowed)
             group = max(self._groups, key=lambda group: group.at_stake(mix, saved))

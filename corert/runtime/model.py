@@ -54,7 +54,8 @@ class Model:
         self._packed = program.packed and PackedRunner(program, self.workspace, max_batch)
         self._labels = Labels(program.metadata)
         origins = (origin for node in program.graph.nodes for origin in node.origins)
-        self._clips = any(origin.startswith(("Clip:", "HardSigmoid:")) for origin in origins)
+        clipping = "Clip:", "HardSigmoid:", "Max:", "Min:"
+        self._clips = any(origin.startswith(clipping) for origin in origins)
         self._lock = threading.RLock()
         weakref.finalize(self, self.workspace.close).atexit = False
 

@@ -2,19 +2,27 @@
 #pragma once
 
 #include "simd.h"
+#include "step.h"
 
 namespace corert {
 
+// Calls `make` with a constant that says whether to use VNNI.
+template <class Make>
+Step with_vnni([[maybe_unused]] const Attributes& attributes, const Make& make) {
 #if defined(__AVX512F__)
-constexpr bool kMayHaveVnni = true;
-inline bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
-// AMD's cores have four vector pipes that add integers, of which two multiply. Intel's have two.
-inline bool has_spare_adders() { return __builtin_cpu_is("amd"); }
-#else
-constexpr bool kMayHaveVnni = false;
-inline bool has_vnni() { return false; }
-inline bool has_spare_adders() { return false; }
+  if (attributes.integer("vnni")) return make(std::true_type());
 #endif
+  return make(std::false_type());
+}
+
+// AMD's cores have four vector pipes that add integers, of which two multiply. Intel's have two.
+inline bool has_spare_adders() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
 
 // A step takes four bytes of each row and of each column. Some formats take two steps at once.
 struct TwoSteps {

@@ -291,18 +291,13 @@ Step product_step(const Operands& operands, const Attributes& attributes) {
           own_bytes + product->packed_bytes(), name};
 }
 
-template <class WithVnni, class Without>
-Step with_best_instructions(const Operands& operands, const Attributes& attributes) {
-  if constexpr (kMayHaveVnni)
-    if (has_vnni()) return product_step<WithVnni>(operands, attributes);
-  return product_step<Without>(operands, attributes);
-}
-
 // `small_inputs` is a hint that most are well below 128.
 Step int8_product(const Operands& operands, const Attributes& attributes) {
-  return attributes.integer("small_inputs") && operands.at(1).is<int8_t>()
-             ? with_best_instructions<Bytes<true>, SmallBytes<4>>(operands, attributes)
-             : with_best_instructions<Bytes<true>, Bytes<false>>(operands, attributes);
+  const bool small = attributes.integer("small_inputs") && operands.at(1).is<int8_t>();
+  return with_vnni(attributes, [&](auto vnni) {
+    return small && !vnni ? product_step<SmallBytes<4>>(operands, attributes)
+                          : product_step<Bytes<vnni.value>>(operands, attributes);
+  });
 }
 
 Step int16_product(const Operands& operands, const Attributes& attributes) {
@@ -310,9 +305,11 @@ Step int16_product(const Operands& operands, const Attributes& attributes) {
   const int64_t least =
       std::max<int64_t>(kCrossedFromDepth, kCrossedFromRun * attributes.integers("taps").size());
   const bool deep = weights.rank() > 0 && weights.size() >= least * weights.shape[0];
-  return deep && (!has_vnni() || has_spare_adders())
-             ? with_best_instructions<CrossedWords<true>, CrossedWords<false>>(operands, attributes)
-             : with_best_instructions<Words<true>, Words<false>>(operands, attributes);
+  return with_vnni(attributes, [&](auto vnni) {
+    return deep && (!vnni || has_spare_adders())
+               ? product_step<CrossedWords<vnni.value>>(operands, attributes)
+               : product_step<Words<vnni.value>>(operands, attributes);
+  });
 }
 
 const Registration kWords("int16_product", int16_product), kBytes("int8_product", int8_product),

@@ -12,6 +12,7 @@ using Shorts = int16_t __attribute__((vector_size(sizeof(Integers))));
 constexpr int kShortLanes = 2 * kLanes;
 
 // If both vectors' L2 norms are within this before rounding, their product stays within int32.
+// A weight can be rounded by a whole step.
 inline float largest_norm(int64_t depth) { return 46300 - std::sqrt(static_cast<float>(depth)); }
 
 // In a shallow product many values are large. From some depth on it is worth a bit of their range,
@@ -71,9 +72,9 @@ inline void write_words(const float* values, int64_t count, float gain, int16_t*
   }
 }
 
-// A scale for each of at most a vector's lanes of rows. All but `terms` of a row's values are zero.
+// A scale for each of at most a vector's lanes of rows.
 template <class RowAt>
-Floats scales_of(int rows, int64_t depth, int64_t terms, const RowAt& row_at) {
+Floats scales_of(int rows, int64_t depth, const RowAt& row_at) {
   Floats energies[kLanes], peaks[kLanes];
   for (int row = 0; row < kLanes; ++row) {
     const Sizes own = row < rows ? Sizes::of(row_at(row), depth) : Sizes{};
@@ -86,7 +87,7 @@ Floats scales_of(int rows, int64_t depth, int64_t terms, const RowAt& row_at) {
     const int row = std::countr_zero(far);
     sizes.energy[row] = sum_of(Sizes::of(row_at(row), depth, gains[row]).energy);
   }
-  return sizes.scale(terms);
+  return sizes.scale(depth);
 }
 
 // Gives each of `count` rows a scale of its own. `scaled(row, scale)` says where its words go.
@@ -95,8 +96,7 @@ template <class RowAt, class Scaled>
                                  const Scaled& scaled) {
   for (int64_t first = 0; first < count; first += kLanes) {
     const int rows = std::min<int64_t>(kLanes, count - first);
-    const Floats scales =
-                     scales_of(rows, depth, depth, [&](int row) { return row_at(first + row); }),
+    const Floats scales = scales_of(rows, depth, [&](int row) { return row_at(first + row); }),
                  inverses = 1 / scales;
     for (int row = 0; row < rows; ++row)
       write_words(row_at(first + row), depth, inverses[row], scaled(first + row, scales[row]));

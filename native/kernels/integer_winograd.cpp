@@ -233,7 +233,8 @@ Step step_of(const Operands& operands, const Attributes& attributes) {
 }
 
 Step int8_winograd(const Operands& operands, const Attributes& attributes) {
-  return (has_vnni() ? step_of<kMayHaveVnni> : step_of<false>)(operands, attributes);
+  return with_vnni(attributes,
+                   [&](auto vnni) { return step_of<vnni.value>(operands, attributes); });
 }
 
 const Registration kWinograd("int8_winograd", int8_winograd);

@@ -18,16 +18,21 @@ struct Words {
     const int64_t depth = weights.depth;
     const float largest = largest_word(weights.terms);
     for (int first = 0; first < kColumns; first += kLanes) {
-      const Floats scales = scales_of(kLanes, depth, weights.terms,
-                                      [&](int lane) { return weights.column(first + lane); });
-      store(panel.scales + first, scales);
+      for (int column = first; column < first + kLanes; ++column) {
+        double energy = 0, peak = 0;  // In one order, so that every CPU gets the same words.
+        for (const double value : std::span(weights.column(column), depth))
+          energy += value * value, peak = std::max(peak, std::abs(value));
+        const double scale =
+            std::max({std::sqrt(energy) / largest_norm(weights.terms), peak / largest, 0x1p-126});
+        panel.scales[column] = std::isfinite(energy) ? scale : NAN;
+      }
       // Inputs often share a mean, which multiplies the sum of a column's rounding errors. So each
       // rounding leans a little against the errors before it.
       Floats owed{};
-      const auto word = [&, gains = 1 / scales](int64_t at) {
+      const auto word = [&, scales = load(panel.scales + first)](int64_t at) {
         Floats x;
         for (int lane = 0; lane < kLanes; ++lane) x[lane] = weights.column(first + lane)[at];
-        x = gains > 0 ? x * gains : Floats{};
+        x = scales > 0 ? x / scales : Floats{};
         const Floats leaning = lanes::clip(x + owed / 8, -largest, largest),
                      whole = x == 0 ? x : leaning + kRounder - kRounder;
         owed += x - whole;
@@ -44,7 +49,8 @@ struct Words {
     multiply_steps<kRows, Integers, add_word_pairs<kVnni>>(tile);
   }
 
-  // For `count` rows that lie end to end, with room for an even number. It fetches the next panel.
+  // For `count` rows that lie end to end. They and their sums need room for an even number.
+  // It starts fetching the panel that follows in memory.
   static void multiply_rows(const Input* inputs, int64_t count, const Patch& patch,
                             const Panel<kColumns>& panel, int64_t columns, int32_t* sums) {
     const int64_t steps = patch.run / 2;

@@ -128,7 +128,7 @@ class InWords {
                       own = work.scales + tile * kPlanes](int plane, int64_t at) {
                        return __builtin_convertvector(load<Integers>(sums + plane * stride + at),
                                                       Floats) *
-                              (load(scales[plane] + at) * own[plane]);
+                              load(scales[plane] + at) * own[plane];
                      });
   }
 
@@ -151,7 +151,8 @@ Step step_of(const Layer& layer) {
 
 Step in_words(const Operands& operands, const Attributes& attributes) {
   const Layer layer = Layer::of(operands, attributes);
-  return has_vnni() ? step_of<kMayHaveVnni>(layer) : step_of<false>(layer);
+  require(attributes.integer("pack"), "the weights must be constants");
+  return with_vnni(attributes, [&](auto vnni) { return step_of<vnni.value>(layer); });
 }
 
 const Registration kWinograd("int16_winograd", in_words);

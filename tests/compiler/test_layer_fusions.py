@@ -106,12 +106,14 @@ def test_a_bias_for_each_row_of_a_matmul_is_not_fused(tmp_path):
 
 
 @pytest.mark.parametrize("implementation", ["onednn", "gemm"])
-@pytest.mark.parametrize("activation", ["Relu(m)", "Clip(m, zero, six)", "HardSigmoid(m)"])
+@pytest.mark.parametrize(
+    "activation", ["Relu(m)", "Clip(m, zero, six)", "HardSigmoid(m)", "Max(m, zeros)"]
+)
 def test_nan_passes_through_an_activation_and_stays_in_its_row(
     tmp_path, activation, implementation
 ):
     text = f"(float[n,32] x) => (float[n,32] y) {{ m = MatMul(x, w) y = {activation} }}"
-    path = save(tmp_path, text, w=noise(32, 32), zero=0.0, six=6.0)
+    path = save(tmp_path, text, w=noise(32, 32), zero=0.0, six=6.0, zeros=np.zeros(32, "f"))
     model, x = corert.compile(path, implementations={"MatMul": implementation}), noise(3, 32)
     clean = model.run({"x": x})["y"]
     x[1, 0] = np.nan

@@ -1,5 +1,9 @@
 """Each rung, forced."""
 
+import os
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -191,6 +195,20 @@ def test_int16_keeps_a_shared_mean_from_adding_up_the_weights_errors(tmp_path):
     expected = judge(path)({"x": x})["y"]
     gain = (got * expected).sum() / (expected * expected).sum()  # All inputs round alike.
     assert errors(got / gain, expected).max() < 5e-5
+
+
+@pytest.mark.parametrize("limit", ["AVX512_CORE", "AVX2", "SSE41"])
+def test_every_cpu_rounds_weights_to_the_same_int16(tmp_path, limit):
+    """Weights of one size are the hardest case, since they all round alike."""
+    text = "(float[n,1536] x) => (float[n,64] y) { y = MatMul(x, w) }"
+    path = save(tmp_path, text, w=np.sign(noise(1536, 64)) * noise(64))
+    script = f"""import corert, numpy
+model = corert.compile({str(path)!r}, precision="int16")
+numpy.save({str(tmp_path / "y.npy")!r}, model.run({{"x": numpy.eye(1536, dtype="f")}})["y"])"""
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": limit}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=120)
+    here = corert.compile(path, precision="int16").run({"x": np.eye(1536, dtype="f")})["y"]
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), here, rtol=1e-5)
 
 
 def test_what_cannot_be_done_is_refused(tmp_path):

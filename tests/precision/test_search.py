@@ -99,6 +99,12 @@ def test_a_column_near_a_million_beside_zeros_and_ones_keeps_its_layer_in_float3
     assert chosen(path, 1e-3, x)[0] == {SECOND: "int16", THIRD: "int16"}
 
 
+def test_a_sensitive_layer_that_is_no_faster_does_not_hold_the_others_back(tmp_path, monkeypatch):
+    set_speeds(monkeypatch, slower=[FIRST])
+    path, x = network(tmp_path, first_column_times(1 / 300)), X * first_column_times(300)
+    assert chosen(path, 1e-3, x)[0] == {SECOND: "int16", THIRD: "int16"}
+
+
 @pytest.mark.parametrize("row", [0, 57, 99])
 def test_one_odd_row_in_the_sample_costs_only_the_layer_that_it_defeats(tmp_path, row):
     path, x = network(tmp_path, first_column_times(1e-6)), X[:100].copy()

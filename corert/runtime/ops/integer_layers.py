@@ -8,6 +8,7 @@ import numpy as np
 
 from corert.runtime.binder import Binder
 from corert.runtime.operator import all_axes, all_but_batch, operator
+from corert.runtime.ops.choice import winograd_is_faster
 from corert.runtime.ops.elementwise import binary
 from corert.runtime.ops.integer_levels import Grid
 from corert.runtime.ops.integer_patches import STEP_BYTES, Patches
@@ -34,11 +35,19 @@ def int16_layer(
 ) -> Layer:
     """A float32 layer, with each row and each column of weights scaled to int16.
 
-    Where a convolution's patches overlap, the rows of one image share a scale.
+    A row is a pixel of a 1x1 convolution, a tile's plane in Winograd's, or else a whole image.
     """
     patches = Patches(b, x, weights, window, groups)
     if patches.is_pointwise:
         return patches.layer("int16_product", patches.source, bias, (None,) * 4)
+    if (
+        window
+        and groups == 1
+        and winograd_is_faster(weights, window.place(x.shape[2:], weights.shape[2:]))
+    ):
+        layer = patches.layer("int16_winograd", patches.source, bias, (), before=patches.before[1:])
+        images = patches.source.view(x.shape, dense_strides(x.shape, layer.order))
+        return replace(layer, operands=(images, b.arrange(weights), layer.operands[2]))
     scales = b.empty([patches.items], np.float32, [x])
     taps, depth = patches.taps(dense_strides(patches.padded)), weights.size // weights.shape[0]
     words = patches.stage(

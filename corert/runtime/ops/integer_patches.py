@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from corert.runtime import native
 from corert.runtime.binder import Binder
 from corert.runtime.ops.post_ops import Layer
 from corert.runtime.ops.window import Window
@@ -138,6 +139,7 @@ class Patches:
             kernel_order=(0, 1) if self.is_dense else channels_last(rank),
             attributes={
                 "flops": 2 * prod(self.shape) * prod(self.weights.shape[1:]),
+                "vnni": native.HAS_VNNI,
                 "taps": taps,
                 "groups": self.groups,
                 "group_stride": width // self.groups,

@@ -17,7 +17,7 @@ FIRST_EXTRA = 3
 """A layer's inputs are its data, weights and bias, and then the extras."""
 
 _ONEDNN_KERNELS = ("convolution", "deconvolution", "dense")
-_ONEDNN_HIDES_NAN = ("clip", "hard_sigmoid")
+_ONEDNN_HIDES_NAN = ("clip", "hard_sigmoid", "max", "min")
 _OWN_EPILOGUE_LACKS = ("abs", "elu", "mish", "softplus", "tanh")
 OWN_ACTIVATIONS = ACTIVATIONS.difference(_OWN_EPILOGUE_LACKS)
 

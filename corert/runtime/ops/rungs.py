@@ -17,7 +17,7 @@ from corert.runtime.ops.window import Window
 from corert.runtime.tensor import Tensor, channels_last
 
 _LARGEST_LEVEL = 127
-_BFLOAT16, _INT16 = Rung("bf16"), Rung("int16")
+_BFLOAT16 = Rung("bf16")
 
 
 def in_integers(
@@ -47,10 +47,6 @@ def in_integers(
     return int8_layer(
         b, levels, whole, bias, steps, scale, zero, *extras, window=window, groups=groups, post=post
     )
-
-
-def is_int16(b: Binder, x: Tensor, weights: Tensor, groups: int) -> bool:
-    return _rung(b, x, weights, groups) == _INT16
 
 
 def float_operands(b: Binder, x: Tensor, weights: Tensor, groups: int = 1) -> tuple[Tensor, Tensor]:
