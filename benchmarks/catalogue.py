@@ -72,7 +72,7 @@ TEXT = Job(
     rows=7600,
     files=4,
     plain=Tuning(32, 32, actors=True),
-    tuned=Tuning(4, 475),
+    tuned=Tuning(8, 475),
 )
 IMAGE = Job(
     description="JPEGs, ResNet-50 logits",
@@ -83,7 +83,7 @@ IMAGE = Job(
     rows=1000,
     files=4,
     plain=Tuning(32, 32, actors=True),
-    tuned=Tuning(4, 16),
+    tuned=Tuning(2, 16),
 )
 TABLE = Job(
     description="rows of 64 floats, MLP",
@@ -101,7 +101,9 @@ JOBS = {
     "text": TEXT,
     "image": IMAGE,
     "table": TABLE,
-    "mobilenet": replace(IMAGE, description="JPEGs, MobileNetV3 logits", model="mobilenet-v3"),
+    "mobilenet": replace(
+        IMAGE, description="JPEGs, MobileNetV3 logits", model="mobilenet-v3", tuned=Tuning(4, 16)
+    ),
     "trees": replace(
         TABLE,
         description="rows of 64 floats, 500 boosted trees",
