@@ -136,7 +136,11 @@ float fold(Floats vector, Combine combine) {
 template <int kFirst, class Vector>
 Vector every_other(Vector a, Vector b) {
   return [=]<int... kLane>(std::integer_sequence<int, kLane...>) {
+#if defined(__clang__)
     return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
+#else
+    return __builtin_shuffle(a, b, decltype(a == b){(2 * kLane + kFirst)...});
+#endif
   }(std::make_integer_sequence<int, sizeof(a) / sizeof(a[0])>());
 }
 
