@@ -5,11 +5,10 @@
 //
 // The operands are those of the integer product, but that the weights are int8 [columns, 3, 3,
 // channels], and the input is uint8 [items, 1, height, width, channels], padded to whole tiles.
-#include <memory>
-
 #include "integer_output.h"
 #include "integer_words.h"
 #include "loops.h"
+#include "packed_step.h"
 
 namespace corert {
 namespace {
@@ -219,22 +218,11 @@ class Winograd {
       block_bytes_;
 };
 
-template <bool kVnni>
-Step step_of(const Operands& operands, const Attributes& attributes) {
-  const auto layer = std::make_shared<const Winograd<kVnni>>(operands, attributes);
-  require(attributes.integer("pack"), "the weights must be constants");
-  return {[=](const Call& call) { layer->run(call); },
-          omp_get_max_threads() * layer->thread_bytes(),
-          "corert:int8",
-          {"int8 winograd " + std::to_string(kTileColumns), layer->packed_bytes(),
-           [=](const void* given, void* packed) {
-             layer->pack(static_cast<const int8_t*>(given), static_cast<char*>(packed));
-           }}};
-}
-
 Step int8_winograd(const Operands& operands, const Attributes& attributes) {
-  return with_vnni(attributes,
-                   [&](auto vnni) { return step_of<vnni.value>(operands, attributes); });
+  return with_vnni(attributes, [&](auto vnni) {
+    return packed_step<int8_t>(Winograd<vnni.value>(operands, attributes), attributes,
+                               "corert:int8", "int8 winograd " + std::to_string(kTileColumns));
+  });
 }
 
 const Registration kWinograd("int8_winograd", int8_winograd);

@@ -1,9 +1,8 @@
 // Winograd's convolution with its products in int16. In each plane, each tile and each filter has a
 // scale of its own, so it errs about as much as the direct way.
-#include <memory>
-
 #include "integer_words.h"
 #include "loops.h"
+#include "packed_step.h"
 #include "winograd.h"
 
 namespace corert::winograd {
@@ -137,22 +136,11 @@ class InWords {
   int64_t panel_bytes_, runs_, block_, floats_stride_, words_stride_, sums_stride_;
 };
 
-template <bool kVnni>
-Step step_of(const Layer& layer) {
-  const auto kernel = std::make_shared<const InWords<kVnni>>(layer);
-  return {[=](const Call& call) { kernel->run(call); },
-          omp_get_max_threads() * kernel->thread_bytes(),
-          "corert:int16",
-          {"int16 winograd " + std::to_string(kTileColumns), kernel->packed_bytes(),
-           [=](const void* given, void* packed) {
-             kernel->pack(static_cast<const float*>(given), static_cast<char*>(packed));
-           }}};
-}
-
 Step in_words(const Operands& operands, const Attributes& attributes) {
-  const Layer layer = Layer::of(operands, attributes);
-  require(attributes.integer("pack"), "the weights must be constants");
-  return with_vnni(attributes, [&](auto vnni) { return step_of<vnni.value>(layer); });
+  return with_vnni(attributes, [&](auto vnni) {
+    return packed_step<float>(InWords<vnni.value>(Layer::of(operands, attributes)), attributes,
+                              "corert:int16", "int16 winograd " + std::to_string(kTileColumns));
+  });
 }
 
 const Registration kWinograd("int16_winograd", in_words);
