@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -222,8 +223,9 @@ def polling_reader(job, pause=0.05):
                     looks.append(len(ids))
             except Exception as error:
                 # A replacement may come between the listing and the reading, or on S3 after the
-                # opening, which Arrow reports as a plain OSError under one of several codes.
-                if not isinstance(error, FileNotFoundError) and "GetObject" not in str(error):
+                # opening, which Arrow reports as a plain OSError under one of these codes.
+                gone = re.search("NO_SUCH_KEY|RESOURCE_NOT_FOUND|INTERNAL_FAILURE", str(error))
+                if not isinstance(error, FileNotFoundError) and not gone:
                     faults.append(error)
 
     thread = threading.Thread(target=poll, daemon=True)
