@@ -59,6 +59,13 @@ class Findings:
             code = self._reasons.setdefault(reason, len(self._reasons))
             self._codes[rows[self._codes[rows] < 0]] = code
 
+    def carry(self, errors: pa.ChunkedArray) -> None:
+        """Give each row the error that it came with, if it has one."""
+        if errors.null_count < len(errors):
+            for row, reason in enumerate(errors.to_pylist()):
+                if reason is not None:
+                    self.fail(row, reason)
+
     def good(self, rows: np.ndarray) -> np.ndarray:
         return self._codes[rows] < 0
 

@@ -6,7 +6,7 @@ import json
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from corert.columns.batch import Batch, Findings
 from corert.columns.classify import ClassifyHead
 from corert.columns.functions import find_function
 from corert.columns.hooks import Hook
-from corert.columns.kept import check_names, kept_columns
+from corert.columns.kept import ERROR, check_names, has_earlier_errors, kept_columns
 from corert.columns.options import ScoringOptions
 from corert.columns.plan import make_plan, with_rows_first
 from corert.columns.runner import Runner
@@ -36,18 +36,28 @@ class BoundScorer:
     """Picklable. Threads may share it or each take a copy: the counters are for each thread."""
 
     def __init__(
-        self, options: ScoringOptions, schema: pa.Schema, sample: Callable[[], pa.Table] | None
+        self,
+        options: ScoringOptions,
+        schema: pa.Schema,
+        sample: Callable[[], pa.Table] | None,
+        stored: Mapping[str, Any] | None = None,
     ) -> None:
+        """`stored` is the fingerprint of an output that is to go on as it began."""
         self.options, self.input_schema = options, schema
+        self.outdated: str | None = None
+        """Why the results that `stored` stands for are wrong, if they are."""
+        stored = stored or {}
+        self._carried = [ERROR.name] if has_earlier_errors(schema) else []
+        schema = pa.schema([field for field in schema if field.name not in self._carried])
         self._thread = threading.local()
         self._before: Hook | None = None
         self._after: Hook | None = None
         first_rows = null_table(schema, 0)
         if sample is not None and (options.preprocess or options.postprocess):
-            first_rows = sample().slice(0, Hook.SAMPLE_ROWS)
+            first_rows = sample().drop_columns(self._carried).slice(0, Hook.SAMPLE_ROWS)
         if options.preprocess:
             function = find_function(options.preprocess, "--preprocess")
-            self._before = Hook.learn("preprocess", function, takeable(first_rows))
+            self._before = Hook.learn("preprocess", function, takeable(first_rows), stored)
 
         self._runner = Runner(options, locate(options.model))
         model = self._runner.describe()
@@ -55,14 +65,15 @@ class BoundScorer:
         self._plan = plan = make_plan(options, self._runner.files, with_rows_first(model), seen)
         self.sequence_key = plan.sequences.key if plan.sequences else None
         """Where there is one, a table must hold whole keys."""
-        self.model_columns: list[str] = schema.names if self._before else plan.columns
+        self.model_columns = [*(schema.names if self._before else plan.columns), *self._carried]
+        """All that a row's result depends on."""
         images = plan.reader.columns if plan.kind == "images" else []
         self.kept_columns = kept_columns(options.keep, schema, images)
         wanted = {*self.model_columns, *self.kept_columns}
-        self._inputs = None if self._before else list(dict.fromkeys(plan.columns))
-        given = self._selected(null_table(schema, 0))
+        self._inputs = None if self._before else list(dict.fromkeys(self.model_columns))
+        given = self._selected(null_table(self.input_schema, 0))
         self._inputs_are_takeable = takeable(given) is given
-        self.read_columns = [name for name in schema.names if name in wanted]
+        self.read_columns = [name for name in self.input_schema.names if name in wanted]
         program = self._runner.compile(plan)
         outputs = zip(program.outputs, program.rows.graph.outputs, strict=True)
         unbatched = {spec.name for spec, value in outputs if value in program.rows.unbatched}
@@ -74,11 +85,12 @@ class BoundScorer:
         made = pa.schema(plan.head.fields)
         if options.postprocess:
             function = find_function(options.postprocess, "--postprocess")
-            self._after = Hook.learn("postprocess", function, self._good_results(first_rows))
+            good = self._good_results(first_rows)
+            self._after = Hook.learn("postprocess", function, good, stored)
             made = self._after.schema
         results = [field.with_name(options.output_prefix + field.name) for field in made]
         check_names(self.kept_columns, [field.name for field in results])
-        self.result_schema = pa.schema([*results, pa.field("error", pa.string())])
+        self.result_schema = pa.schema([*results, ERROR])
         self.output_schema = pa.schema([*map(schema.field, self.kept_columns), *self.result_schema])
         self.summary = plan.head.summary
         self.fingerprint = _plain_settings(
@@ -94,7 +106,7 @@ class BoundScorer:
                 or (options.precision if options.tolerance else None),
                 "state": sorted(options.state) or None,
                 "sequence_key": options.sequence_key,
-                "custom_ops": self._runner.custom_digests or None,
+                "custom_ops": self._runner.custom_digests(stored.get("custom_ops", {})) or None,
             }
             | plan.reader.settings
             | plan.head.settings
@@ -176,10 +188,19 @@ class BoundScorer:
         """0 for a row that is not a text, or is bad, or repeats another."""
         counts, findings = np.zeros(len(table), np.int64), Findings(len(table), defaultdict(int))
         if self._plan.kind == "text":
-            table = self._before.apply(table, findings) if self._before else table
-            for batch in self._plan.reader.batches(table, findings):
+            for batch in self._plan.reader.batches(self._for_model(table, findings), findings):
                 counts[batch.rows] = 0 if batch.lengths is None else batch.lengths
         return counts
+
+    @property
+    def follows_paths(self) -> bool:
+        """Whether cells may name files or objects, which can change while the cells do not."""
+        return getattr(self._plan.reader, "follows_paths", False)
+
+    def paths(self, table: pa.Table) -> list[str | None]:
+        """For each row, the path of its picture if the cell names one."""
+        table = self._for_model(table, Findings(len(table), defaultdict(int)))
+        return self._plan.reader.paths(table)  # type: ignore[attr-defined]
 
     def take_counters(self) -> dict[str, float]:
         """What the calling thread has counted since it last asked. Times end in `_seconds`."""
@@ -195,14 +216,21 @@ class BoundScorer:
     def _selected(self, table: pa.Table) -> pa.Table:
         return table if self._inputs is None else table.select(self._inputs)
 
+    def _for_model(self, table: pa.Table, findings: Findings) -> pa.Table:
+        """A row that failed in an earlier job keeps its error. The others are preprocessed."""
+        if self._carried and ERROR.name in table.column_names:
+            findings.carry(table[ERROR.name])
+            table = table.drop_columns(ERROR.name)
+        if not self._before:
+            return table
+        with self._timed("preprocess"):
+            return self._before.apply(self.inputs(table), findings)
+
     def _score(
         self, table: pa.Table, findings: Findings, classifier: ClassifyHead | None = None
     ) -> pa.Table:
         """With a `classifier`, a last column holds all of its probabilities."""
-        if self._before:
-            with self._timed("preprocess"):
-                table = self._before.apply(self.inputs(table), findings)
-        head = self._plan.head
+        table, head = self._for_model(table, findings), self._plan.head
         extra = [pa.field(PROBABILITIES, pa.list_(pa.float32()))] if classifier else []
         schema = pa.schema(head.fields + extra)
         pieces, rows = [], [np.empty(0, np.int64)]

@@ -42,6 +42,10 @@ class Fetcher:
                     "an s3:// or gs:// prefix, or an http:// or https:// address."
                 )
 
+    @property
+    def reaches_storage(self) -> bool:
+        return bool(self._folders or self._buckets)
+
     def contents(self, cells: Sequence[Any]) -> Iterator[Callable[[], Any]]:
         """For each cell in order, a call that gives its bytes. A few paths are read ahead."""
         if not any(isinstance(cell, str) for cell in cells):

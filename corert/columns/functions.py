@@ -74,7 +74,7 @@ def resolved(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.resolve() if isinstance(function, NamedFunction) else function
 
 
-def function_digest(function: Callable[..., Any]) -> str:
+def function_digest(function: Callable[..., Any], stored: str | None = None) -> str:
     """Covers its code, the values that it captures or names, and the user's functions it calls."""
     return hashlib.sha256(repr(_describe(resolved(function), set())).encode()).hexdigest()[:32]
 

@@ -1,6 +1,6 @@
 """Runs the user's preprocess or postprocess function, so that a row it fails on costs one row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -25,9 +25,11 @@ class Hook:
     digest: str
 
     @classmethod
-    def learn(cls, name: str, function: Callable[..., Any], sample: pa.Table) -> "Hook":
+    def learn(
+        cls, name: str, function: Callable[..., Any], sample: pa.Table, stored: Mapping[str, Any]
+    ) -> "Hook":
         """Try the function on some rows, together and then one by one, to see what it returns."""
-        digest = function_digest(function)
+        digest = function_digest(function, stored.get(name))
         failure: Exception | None = None
         for table in (sample, *(sample.slice(row, 1) for row in range(len(sample)))):
             try:

@@ -67,13 +67,21 @@ class ImageReader:
         self._shape = (*self._pixels.crop, channels)
         self._rows = max(1, _BATCH_BYTES // (4 * int(np.prod(self._shape))))
         self._fetcher = Fetcher(options.allow, options.fetch_timeout)
+        kind = plain_type(schema.field(name).type)
+        self.follows_paths = self._fetcher.reaches_storage and not is_bytes(kind)
         self._max_pixels, self._deduplicate = options.max_pixels, options.deduplicate
         self.settings: dict[str, Any] = {
             f"image_{name}": value for name, value in asdict(self._pixels).items()
         }
 
+    def paths(self, table: pa.Table) -> list[str | None]:
+        return [cell if isinstance(cell, str) else None for cell in self._cells(table)]
+
+    def _cells(self, table: pa.Table) -> list[pa.Buffer | str | None]:
+        return [cell for chunk in table[self.columns[0]].chunks for cell in _cells(plain(chunk))]
+
     def batches(self, table: pa.Table, findings: Findings) -> Iterator[Batch]:
-        cells = [cell for chunk in table[self.columns[0]].chunks for cell in _cells(plain(chunk))]
+        cells = self._cells(table)
         rows = findings.distinct(_keys(cells) if self._deduplicate else range(len(cells)))
         contents = self._fetcher.contents([cells[row] for row in rows])
         for start in range(0, len(rows), self._rows):

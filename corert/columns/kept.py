@@ -8,6 +8,16 @@ from corert.columns.arrays import is_text
 from corert.columns.selection import expand, listed
 from corert.errors import RefusedError
 
+ERROR = pa.field("error", pa.string(), metadata={"corert": "error"})
+"""Its metadata tells it from a user's own column of that name, when an output becomes an input."""
+
+
+def has_earlier_errors(schema: pa.Schema) -> bool:
+    """Whether `error` is a column that corert wrote, as its own or the table's metadata shows."""
+    index = schema.get_field_index(ERROR.name)
+    marks = (schema.metadata, schema.field(index).metadata) if index >= 0 else ()
+    return any(b"corert" in (metadata or {}) for metadata in marks)
+
 
 def kept_columns(
     patterns: Sequence[str] | None, schema: pa.Schema, image_columns: Sequence[str]
@@ -16,9 +26,9 @@ def kept_columns(
     if patterns is None:
         kept = [f.name for f in schema if f.name not in image_columns or is_text(f.type)]
     else:
-        chosen = {
-            name for pattern in patterns if pattern for name in expand(pattern, schema, "--keep")
-        }
+        # The output has an `error` in any case, which takes over that of an earlier job.
+        named = [one for one in patterns if one and (one != ERROR.name or one in schema.names)]
+        chosen = {name for pattern in named for name in expand(pattern, schema, "--keep")}
         kept = [name for name in schema.names if name in chosen]
     if repeated := {name for name in kept if schema.get_field_index(name) < 0}:
         raise RefusedError(

@@ -53,9 +53,9 @@ class Runner:
         self._custom_ops = {key: CUSTOM_OPS[key] for key in _custom_keys(program.graph)}
         return program
 
-    @property
-    def custom_digests(self) -> dict[str, str]:
-        return {".".join(key): function_digest(op.function) for key, op in self._custom_ops.items()}
+    def custom_digests(self, stored: dict[str, str]) -> dict[str, str]:
+        functions = {".".join(key): op.function for key, op in self._custom_ops.items()}
+        return {name: function_digest(one, stored.get(name)) for name, one in functions.items()}
 
     def relocated(self, folder: str | Path) -> "Runner":
         moved = copy.copy(self)

@@ -1,6 +1,6 @@
 """Scorer: an Arrow table in, the kept columns and the results out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
@@ -49,13 +49,19 @@ class Scorer:
     def from_options(cls, options: ScoringOptions) -> "Scorer":
         return cls(**vars(options.scoring_options()))
 
-    def bind(self, schema: pa.Schema, sample: Callable[[], pa.Table] | None = None) -> BoundScorer:
+    def bind(
+        self,
+        schema: pa.Schema,
+        sample: Callable[[], pa.Table] | None = None,
+        stored: Mapping[str, Any] | None = None,
+    ) -> BoundScorer:
         """Check the model and every setting against the input's schema, and compile the model.
 
         `sample` gives the input's first rows. It is called only where a preprocess or postprocess
-        function is set, to learn the types of the columns that it makes.
+        function is set, to learn the types of the columns that it makes. `stored` is the
+        fingerprint of an output that is to go on with the defaults that it began with.
         """
-        return BoundScorer(self.options, schema, sample)
+        return BoundScorer(self.options, schema, sample, stored)
 
     def __call__(self, rows: Any) -> Any:
         """A record batch gives a record batch. Any other table gives a pyarrow Table."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from corert.columns.kept import ERROR, has_earlier_errors
 from corert.errors import CorertError, RefusedError
 from corert.job.cpus import allowed_cpus
 from corert.job.work import InputChangedError
@@ -60,6 +61,9 @@ class Catalog:
     def _describe(self, file: InputFile) -> None:
         with watching(self.source, file, file.path):
             layout = retry(lambda: self.source.describe(file), f"read {file.name}")
+        if has_earlier_errors(schema := layout.schema):
+            # The table's metadata is lost when schemas are unified, and the column's is not.
+            layout = replace(layout, schema=schema.set(schema.get_field_index(ERROR.name), ERROR))
         # Files mostly have one schema, and a copy for each would be most of a plan's memory.
         if layout.schema.equals(last := self._last_schema):
             layout = replace(layout, schema=last)

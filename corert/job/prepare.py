@@ -117,7 +117,7 @@ class _Preparation:
             )
         return self._plan(bound, settings)
 
-    def _bind(self, schema: pa.Schema) -> BoundScorer:
+    def _bind(self, schema: pa.Schema, stored: Settings | None = None) -> BoundScorer:
         self._say("Preparing the model")
         options = self._spec.scoring_options()
         names = (file.name for file in self._catalog.files.values())
@@ -126,16 +126,25 @@ class _Preparation:
         hub_model = earlier and earlier.model == self._model and self._model.startswith("hf://")
         if earlier and hub_model and not self._spec.overwrite:
             options = replace(options, model=earlier.pinned_model)
-        return Scorer.from_options(options).bind(schema, lambda: self._catalog.sample(schema))
+        scorer = Scorer.from_options(options)
+        return scorer.bind(
+            schema, lambda: self._catalog.sample(schema), stored and stored.fingerprint
+        )
 
     def _bind_as_before(self, settings: Settings) -> BoundScorer | None:
         try:
-            bound = self._bind(settings.input_schema)
+            bound = self._bind(settings.input_schema, settings)
         except ModelError:
             raise
         except RefusedError:
             return None  # The options do not fit the old schema, so they are not the old ones.
-        return bound if self._fingerprint(bound) == settings.fingerprint else None
+        if bound.outdated and not self._spec.overwrite:
+            raise RefusedError(
+                f"{redact(str(self._spec.output))} holds wrong results from an earlier corert: "
+                f"{bound.outdated} Give --overwrite to score it all again."
+            )
+        same = self._fingerprint(bound) == settings.fingerprint
+        return bound if same and not bound.outdated else None
 
     def _fingerprint(self, bound: BoundScorer) -> dict[str, Any]:
         return json.loads(json.dumps(bound.fingerprint | self._catalog.source.fingerprint))
@@ -190,7 +199,7 @@ class _Preparation:
                 raise _MisfitError(str(error)) from None
             wider = unify_schemas([layout.schema], fixed=schema)
             added = set(wider.names) - set(schema.names)
-            if added and (needed := added & set(self._bind(wider).read_columns)):
+            if added and (needed := added & set(self._bind(wider, settings).read_columns)):
                 raise _MisfitError(
                     f"{file.name} has columns that the output lacks: {some(sorted(needed))}. "
                     "Name the others with --keep, or give --overwrite to score it all anew."
