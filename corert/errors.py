@@ -13,6 +13,10 @@ class RefusedError(CorertError):
     exit_status = 2
 
 
+class NotYetError(RefusedError):
+    """The run cannot start now, but may later: the output is busy, or the input has not come."""
+
+
 class ModelError(RefusedError):
     """The model is malformed, or holds something that corert cannot run."""
 

@@ -49,6 +49,8 @@ class Part:
     """Whether readers are meant to see it. Until then it lies at `staged_name`."""
     mix_number: int = 0
     """That of its settings when it was written."""
+    checksum: str = ""
+    """XXH3-64 of the file's bytes, in hex. The first release recorded none."""
 
     @property
     def rows(self) -> int:
