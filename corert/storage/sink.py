@@ -1,5 +1,6 @@
 """Writes one part under a hidden name. Only a commit makes it count."""
 
+import hashlib
 import json
 import tempfile
 import uuid
@@ -10,6 +11,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_64
 
 import corert
 from corert.storage.filesystem import retry
@@ -117,7 +119,7 @@ class PartWriter:
             self._guarded(self._flush)
 
     def close(self) -> Part:
-        size = self._guarded(self._finish)
+        size, checksum = self._guarded(self._finish)
         first = self._extents[0]
         version = f"{first.path} {first.identity} {first.history} {self._format.key}"
         version += f" {self._format.mix_number}" if self._format.mix_number else ""
@@ -131,6 +133,7 @@ class PartWriter:
             size=size,
             hashed=bool(hashes),
             mix_number=self._format.mix_number,
+            checksum=checksum,
         )
         if self._spool:
             with self._spool:
@@ -161,14 +164,17 @@ class PartWriter:
                 self._writer.write_table(table)
         self._tables, self._buffered = [], 0
 
-    def _finish(self) -> int:
+    def _finish(self) -> tuple[int, str]:
+        """The file's size and checksum."""
         self._flush()
         assert self._writer is not None
         self._writer.close()
         self._file.close()
         if not self._spool:
             sync(self._path)
-        return self._path.stat().st_size
+        with self._path.open("rb", buffering=0) as file:
+            checksum = hashlib.file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
+            return file.tell(), checksum
 
     def _guarded(self, action: Callable[[], Any]) -> Any:
         try:

@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from corert.storage.sources.base import InputFile, Layout, Rows
+    from corert.storage.sources.base import InputFile, Layout, Rows, UnreadableFileError
     from corert.storage.sources.cursor import Cursor
     from corert.storage.sources.listing import Listing
     from corert.storage.sources.schemas import check_file, conform, unify_schemas
@@ -28,6 +28,7 @@ __all__ = [
     "Listing",
     "Rows",
     "Source",
+    "UnreadableFileError",
     "check_file",
     "conform",
     "open_source",

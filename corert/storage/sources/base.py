@@ -9,12 +9,17 @@ from typing import Any, Protocol, TypeVar
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
+from corert.errors import RefusedError
 from corert.storage.sources.options import ReadOptions
 
 T = TypeVar("T")
 
 BATCH_BYTES = 8 << 20
 """About how much decoded data a reader hands over at once."""
+
+
+class UnreadableFileError(RefusedError):
+    """A file is so damaged that its rows cannot be counted. It says nothing of the other files."""
 
 
 @dataclass(frozen=True, slots=True)

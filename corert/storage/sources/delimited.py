@@ -9,7 +9,7 @@ import pyarrow.csv
 from corert.storage.sources.base import Handle, Layout, Rows
 from corert.storage.sources.csv_dialect import Dialect, detect_dialect
 from corert.storage.sources.csv_types import apply_types, typed_schema
-from corert.storage.sources.opening import refusing_damage
+from corert.storage.sources.damage import refusing_damage
 from corert.storage.sources.text_blocks import (
     Block,
     cut_blocks,

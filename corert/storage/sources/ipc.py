@@ -7,8 +7,9 @@ from itertools import accumulate
 import pyarrow as pa
 
 from corert.storage.sources.base import Handle, Layout, Rows, slices
+from corert.storage.sources.damage import refusing_damage
 from corert.storage.sources.formats import codec_of
-from corert.storage.sources.opening import open_decompressed, refusing_damage
+from corert.storage.sources.opening import open_decompressed
 
 _FILE_MARK = b"ARROW1"
 

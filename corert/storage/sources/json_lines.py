@@ -14,6 +14,7 @@ import pyarrow.json
 
 from corert.errors import RefusedError
 from corert.storage.sources.base import Handle, Layout, Rows
+from corert.storage.sources.damage import refusing_damage
 from corert.storage.sources.json_types import (
     MOST_DEPTH,
     MisfitError,
@@ -24,7 +25,6 @@ from corert.storage.sources.json_types import (
     type_of,
     without_dates,
 )
-from corert.storage.sources.opening import refusing_damage
 from corert.storage.sources.text_blocks import (
     NOT_UTF8,
     Block,

@@ -1,4 +1,4 @@
-"""Opening an input file, and telling a damaged one from failing storage."""
+"""Opening an input file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,8 +6,6 @@ from contextlib import contextmanager
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
 
-from corert.errors import RefusedError
-from corert.storage.filesystem import is_storage_failure
 from corert.storage.sources.base import Handle
 from corert.storage.sources.formats import codec_of
 
@@ -43,18 +41,3 @@ def open_decompressed(handle: Handle) -> Iterator[pa.NativeFile]:
                 raise pa.ArrowInvalid(str(error)) from None
         else:
             yield pa.CompressedInputStream(file, codec) if codec else file
-
-
-@contextmanager
-def refusing_damage(handle: Handle, kind: str) -> Iterator[None]:
-    """Turns a decoder's complaint into a refusal. Storage errors pass, to be retried."""
-    try:
-        yield
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OSError) as error:
-        if is_storage_failure(error) or isinstance(error, FileNotFoundError):
-            raise
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise RefusedError(
-            f"{handle.file.name} cannot be read as {kind}: {reason}. "
-            "Mend the file, or leave it out of the input."
-        ) from None

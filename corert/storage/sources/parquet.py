@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corert.storage.sources.base import BATCH_BYTES, Handle, Layout, Rows, once_for_a_schema
-from corert.storage.sources.opening import is_remote, open_seekable, refusing_damage
+from corert.storage.sources.damage import refusing_damage
+from corert.storage.sources.opening import is_remote, open_seekable
 
 _FIRST_BATCH_ROWS = 16
 _MOST_BATCH_ROWS = 1 << 16
