@@ -71,7 +71,6 @@ def test_several_inputs_as_a_shell_expands_them(tmp_path):
         (["--column", "nothing"], "nothing"),
         (["--workers", "many"], "--workers must be a whole number"),
         (["--keep", "id", "months"], "'months' belongs to no option"),
-        (["--decimal", "comma"], "--type"),
         (["--workers", "0"], "at least 1"),
         (["--task", "cluster"], "embed, classify, raw"),
         (["--max-errors", "a few"], "0.5%"),

@@ -98,6 +98,18 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(plain_type(kind), kinds) and not pa.types.is_map(kind)
 
 
+def is_spark_vector(kind: pa.DataType) -> bool:
+    """Spark ML's dense or sparse vector, as Spark writes it."""
+    kind = plain_type(kind)
+    fields = {"type", "size", "indices", "values"}
+    return pa.types.is_struct(kind) and set(kind.names) == fields and is_list(kind["values"].type)
+
+
+def is_tensor(kind: pa.DataType) -> bool:
+    """Whether one cell holds many of a model's numbers."""
+    return is_list(kind) or is_spark_vector(kind)
+
+
 def is_number(kind: pa.DataType) -> bool:
     tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
     return any(test(plain_type(kind)) for test in tests)

@@ -93,8 +93,6 @@ class JobSpec(ReadOptions, ScoringOptions):
                 "--max-errors must be a count such as 10 or a percentage such as 0.5%, "
                 f"not {self.max_errors!r}."
             )
-        if self.decimal == "comma" and not self.type:
-            raise RefusedError("--decimal comma needs the number columns too: --type 'f*=float32'.")
         try:
             codecs.lookup(self.encoding)
         except LookupError:
