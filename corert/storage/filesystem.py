@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, unquote
 from pyarrow import fs
 
 from corert.errors import CorertError, RefusedError
+from corert.storage.identity import Stat
 
 T = TypeVar("T")
 
@@ -77,6 +78,19 @@ def resolve(location: str | os.PathLike[str]) -> tuple[fs.FileSystem, str]:
     if match["scheme"] in ("gs", "gcs"):
         return _gcs(**options), path
     raise RefusedError(f"Cannot open {redact(text)}: expected a local path, s3:// or gs://.")
+
+
+def stat(location: str | os.PathLike[str]) -> Stat | None:
+    """None if no file or object is there. Raises StorageError if storage cannot tell."""
+    return stat_on(*resolve(location))
+
+
+def stat_on(filesystem: fs.FileSystem, path: str) -> Stat | None:
+    info = retry(lambda: filesystem.get_file_info(path), f"find {path}")
+    if not info.is_file:
+        return None
+    modified = info.mtime_ns if filesystem.type_name == "local" else info.mtime_ns // 10**9
+    return Stat(info.size, info.mtime_ns / 1e9, f"{info.size}-{modified}")
 
 
 @lru_cache

@@ -19,7 +19,8 @@ import pyarrow as pa
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
 
 from corert.errors import RefusedError
-from corert.storage.filesystem import is_remote, redact, resolve, retry
+from corert.storage.filesystem import is_remote, redact, resolve, retry, stat, stat_on
+from corert.storage.identity import Stat
 from corert.storage.names import order_key
 from corert.storage.sources.base import Format, Handle, InputFile, Layout
 from corert.storage.sources.cursor import Cursor
@@ -51,6 +52,13 @@ class _Place:
     @property
     def folder(self) -> str:
         return posixpath.dirname(self.path) if self.is_file else self.path
+
+    def includes(self, path: str) -> bool:
+        if self.is_file:
+            return path == self.path
+        prefix = self.path.rstrip("/") + "/"
+        matches = glob_pattern(self.glob or "**").fullmatch
+        return path.startswith(prefix) and matches(path[len(prefix) :]) is not None
 
 
 class Source:
@@ -103,6 +111,26 @@ class Source:
     def covers(self, name: str) -> bool:
         """Whether the filters admit a file of this name. The others' results are left alone."""
         return all(test.admits(name) for test in self._filters)
+
+    @property
+    def scheme(self) -> str:
+        """What comes before a file's path in its whole path: s3://, gs:// or nothing."""
+        return {"s3": "s3://", "gcs": "gs://"}.get(self.filesystem.type_name, "")
+
+    def includes(self, whole_path: str) -> bool:
+        """Whether the path lies in the files, folders and globs that were named, filters apart."""
+        path = self._own_path(whole_path)
+        return path is not None and any(place.includes(path) for place in self._places)
+
+    def stat(self, whole_path: str) -> Stat | None:
+        """None if no such file exists now. Raises StorageError if storage cannot tell."""
+        if (path := self._own_path(whole_path)) is not None:
+            return stat_on(self.filesystem, path)
+        return stat(whole_path) if "/" in whole_path else None  # Data in memory has no path.
+
+    def _own_path(self, whole_path: str) -> str | None:
+        ours = whole_path.startswith(self.scheme or "/")
+        return whole_path[len(self.scheme) :] if ours else None
 
     def identify(self, file: InputFile) -> str | None:
         """The file's identity now, or None if it is gone."""
