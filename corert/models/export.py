@@ -11,7 +11,7 @@ from pathlib import Path
 from corert import cache
 from corert.errors import CorertError, ModelError
 from corert.models.files import ModelFiles, read_settings
-from corert.models.layout import SETTINGS, matching
+from corert.models.layout import IN_EXPORT_DIGEST, SETTINGS, matching
 
 _FORMAT = 1
 _TIMEOUT_SECONDS = 3600
@@ -29,7 +29,7 @@ def export(source: Path, names: list[str], reference: str) -> ModelFiles:
             (target / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(source / name, target / name)
         _run_torch(source, target, reference)
-        (target / _DIGEST_FILE).write_text(_digest(source, names))
+        (target / _DIGEST_FILE).write_text(_digest(source, matching(names, IN_EXPORT_DIGEST)))
 
     folder = cache.entry("exports", key, build)
     files = tuple(sorted(path for path in folder.rglob("[!.]*") if path.is_file()))

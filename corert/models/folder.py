@@ -4,7 +4,7 @@ from pathlib import Path
 
 from corert.errors import ModelError
 from corert.models.files import ModelFiles
-from corert.models.layout import choose_graph, needed_files, settings_folder
+from corert.models.layout import CARD, SUBFOLDERS, choose_graph, needed_files, settings_folder
 
 
 def open_model(path: Path, reference: str) -> ModelFiles:
@@ -22,9 +22,11 @@ def open_model(path: Path, reference: str) -> ModelFiles:
         from corert.models.export import export
 
         return export(folder, needed, reference)
-    return ModelFiles(reference, folder, folder / graph, tuple(folder / name for name in needed))
+    files = tuple(folder / name for name in needed if Path(name).name != CARD)
+    return ModelFiles(reference, folder, folder / graph, files)
 
 
 def _list(folder: Path) -> list[str]:
-    paths = (path for pattern in ("*", "onnx/*", "*_Pooling/*") for path in folder.glob(pattern))
+    patterns = ("*", *(f"{name}/*" for name in SUBFOLDERS))
+    paths = (path for pattern in patterns for path in folder.glob(pattern))
     return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]

@@ -1,15 +1,56 @@
 """Which of a folder's or a repository's files make up the model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from corert.errors import ModelError
 
+CARD = "README.md"
+SUBFOLDERS = ("onnx", "*_Pooling", "*_Dense", "*_LayerNorm", "*_Normalize")
+"""The folders in a model's own that can hold some of its files."""
+
+SENTENCE_SETTINGS = (
+    "modules.json",
+    "sentence_*_config.json",
+    "config_sentence_transformers.json",
+    *(f"{folder}/config.json" for folder in SUBFOLDERS[1:]),
+    "*_Dense/model.safetensors",
+    "*_LayerNorm/model.safetensors",
+)
 SETTINGS = (
     "config.json",
     "tokenizer.json",
     "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "vocab.txt",
+    "preprocessor_config.json",
+    "processor_config.json",
+    *SENTENCE_SETTINGS,
+    "features.json",
+    "categories.json",
+    "labels.json",
+)
+_FOR_EXPORT = (
+    "model.safetensors",
+    "model-*.safetensors",
+    "model.safetensors.index.json",
+    "vocab.json",
+    "merges.txt",
+    "*.model",
+)
+# Outputs record the digest of these, so a change of this list makes every export another model.
+# What any other file says is in the fingerprint by its value.
+IN_EXPORT_DIGEST = (
+    *_FOR_EXPORT,
+    "config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
     "vocab.txt",
     "preprocessor_config.json",
     "modules.json",
@@ -19,16 +60,6 @@ SETTINGS = (
     "features.json",
     "categories.json",
     "labels.json",
-)
-_FOR_EXPORT = (
-    "model.safetensors",
-    "model-*.safetensors",
-    "model.safetensors.index.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "*.model",
 )
 _PICKLES = ("*.bin", "*.pt", "*.pth", "*.ckpt", "*.pkl", "*.joblib")
 
@@ -76,7 +107,10 @@ def settings_folder(graph: str) -> PurePosixPath:
 
 
 def needed_files(names: list[str], graph: str | None) -> list[str]:
-    """The names that scoring with this graph, or exporting where there is none, can need."""
+    """The names that scoring with this graph, or exporting where there is none, can need.
+
+    External data is among them only under its usual names. `external_files` has the graph's word.
+    """
     if graph is None:
         return matching(names, SETTINGS + _FOR_EXPORT)
     path = PurePosixPath(graph)
@@ -85,5 +119,41 @@ def needed_files(names: list[str], graph: str | None) -> list[str]:
     for folder in {path.parent, settings_folder(graph)}:
         inside = [PurePosixPath(name) for name in names]
         relative = [str(name.relative_to(folder)) for name in inside if name.is_relative_to(folder)]
-        needed.update(str(folder / name) for name in matching(relative, SETTINGS))
+        patterns = (*SETTINGS, CARD) if is_bare_copy(relative) else SETTINGS
+        needed.update(str(folder / name) for name in matching(relative, patterns))
     return sorted({graph, *needed})
+
+
+def is_bare_copy(names: Iterable[str]) -> bool:
+    """Whether a model has neither its library's weights nor sentence-transformers' files."""
+    return not matching(names, ("modules.json", "model*.safetensors", "pytorch_model*.bin"))
+
+
+def external_files(graph: Path) -> list[str]:
+    """The files that a graph keeps its weights in, relative to the graph's folder.
+
+    Places outside that folder, and a damaged graph, are left for the compiler to refuse.
+    """
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    def tensors(body: Any) -> Iterator[Any]:
+        yield from getattr(body, "initializer", ())
+        for attribute in (attribute for node in body.node for attribute in node.attribute):
+            yield from (attribute.t, *attribute.tensors)
+            if attribute.HasField("g"):
+                yield from tensors(attribute.g)
+
+    try:
+        model = onnx.load(graph, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return []
+    places = {
+        PurePosixPath(entry.value)
+        for body in (model.graph, *model.functions)
+        for tensor in tensors(body)
+        for entry in tensor.external_data
+        if entry.key == "location" and tensor.data_location == onnx.TensorProto.EXTERNAL
+    }
+    inside = (place for place in places if not place.is_absolute() and ".." not in place.parts)
+    return sorted(str(place) for place in inside if place.parts)
