@@ -66,6 +66,15 @@ class Findings:
                 if reason is not None:
                     self.fail(row, reason)
 
+    def failed_with(self, reason: str, rows: np.ndarray) -> np.ndarray:
+        """Whether each of the rows has this error."""
+        return self._codes[rows] == self._reasons.get(reason, -2)
+
+    def reword(self, rows: np.ndarray, reason: str) -> None:
+        """Replace the error of rows that have one."""
+        self._codes[rows] = -1
+        self.fail(rows, reason)
+
     def good(self, rows: np.ndarray) -> np.ndarray:
         return self._codes[rows] < 0
 

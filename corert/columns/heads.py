@@ -85,11 +85,16 @@ class RawHead:
         self.settings: dict[str, Any] = {}
         self.summary = f"raw outputs {listed(self.outputs)}"
 
+    def _sizes(self, spec: TensorSpec) -> list[int] | None:
+        """A label is one value, unless its shape says that there is one for each target."""
+        return (row_sizes(spec) or []) if spec.name == self._label else row_sizes(spec)
+
     def _fields(self, spec: TensorSpec) -> list[pa.Field]:
         if spec.name == self._label:
-            return [pa.field(spec.name, self._classes.type)]
-        element = pa.string() if spec.dtype.kind in "OU" else pa.from_numpy_dtype(spec.dtype)
-        sizes = row_sizes(spec)
+            element = self._classes.type
+        else:
+            element = pa.string() if spec.dtype.kind in "OU" else pa.from_numpy_dtype(spec.dtype)
+        sizes = self._sizes(spec)
         if _is_scalar(sizes):
             return [pa.field(spec.name, element)]
         shape = [pa.field(f"{spec.name}_shape", pa.list_(pa.int64()))] if _is_open(sizes) else []
@@ -100,19 +105,19 @@ class RawHead:
     ) -> list[pa.Array]:
         rows, columns = len(batch.rows), []
         for spec in self._specs:
-            output, sizes = outputs[spec.name], row_sizes(spec)
+            output, sizes = outputs[spec.name], self._sizes(spec)
             ragged = isinstance(output, Ragged)
             values = output.values if ragged else output
             flat = from_numpy(values.astype(spec.dtype, copy=False))
             if spec.name == self._label:
-                columns.append(self._classes.take(flat))
-            elif _is_scalar(sizes):
+                flat = self._classes.take(flat)
+            if _is_scalar(sizes):
                 columns.append(flat)
             elif ragged:
                 columns.append(lists(flat, output.offsets * int(np.prod(values.shape[1:]))))
             else:
                 columns.append(equal_lists(flat, rows))
-            if _is_open(sizes) and spec.name != self._label:
+            if _is_open(sizes):
                 shapes = np.tile(np.array(values.shape[not ragged :], np.int64), (rows, 1))
                 if ragged:
                     shapes[:, 0] = np.diff(output.offsets)

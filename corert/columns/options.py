@@ -17,6 +17,7 @@ Activation = Literal["softmax", "sigmoid", "none"]
 Resample = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
 Precision = Literal["f32", "int16", "bf16", "int8"]
 Missing = Literal["error", "nan"]
+DecimalMark = Literal["point", "comma"]
 
 
 def option(default: Any, help: str, group: str, metavar: str | None = None) -> Any:
@@ -134,6 +135,11 @@ class ScoringOptions:
         "Default: nan where the model itself handles missing values, else error.",
         "numbers",
     )
+    decimal: DecimalMark | None = option(
+        None,
+        "The decimal mark of features that are text. With it, thousands separators are read too.",
+        "numbers",
+    )
     state: tuple[str, ...] = option(
         (),
         "Feed a model output back as an input on the key's next row (repeat).",
@@ -230,6 +236,7 @@ _CHOICES = {
     "activation": Activation,
     "image_resample": Resample,
     "missing": Missing,
+    "decimal": DecimalMark,
     "precision": Precision,
 }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from corert.columns.arrays import is_bytes, is_list, is_text
+from corert.columns.arrays import is_bytes, is_spark_vector, is_tensor, is_text
 from corert.columns.batch import Reader
 from corert.columns.classify import ClassifyHead
 from corert.columns.embed import POOLED_OUTPUTS, TOKEN_OUTPUTS, EmbedHead
@@ -135,7 +135,7 @@ def _input_kind(
     names = [name for pattern in patterns for name in expand(pattern, schema, "--column")]
     types = [schema.field(name).type for name in names] if names else schema.types
     input_names = {spec.name for spec in inputs}
-    if all(map(is_list, types)) or (not names and input_names <= _list_columns(schema)):
+    if all(map(is_tensor, types)) or (not names and input_names <= _list_columns(schema)):
         return "numbers"
     if "input_ids" in input_names or (has_tokenizer(files) and inputs[0].dtype.kind in "iu"):
         if has_tokenizer(files):
@@ -148,13 +148,15 @@ def _input_kind(
     shape = inputs[0].shape
     if describes_images(files) or options.image_mean or options.image_resize:
         return "images"
-    encoded = any(is_bytes(kind) or pa.types.is_struct(kind) for kind in types)
+    encoded = any(
+        is_bytes(kind) or (pa.types.is_struct(kind) and not is_spark_vector(kind)) for kind in types
+    )
     paths = len(names) == 1 and is_text(types[0]) and "corert.categories" not in metadata
     return "images" if (shape is None or len(shape) == 4) and (encoded or paths) else "numbers"
 
 
 def _list_columns(schema: pa.Schema) -> set[str]:
-    return {field.name for field in schema if is_list(field.type)}
+    return {field.name for field in schema if is_tensor(field.type)}
 
 
 def _stated_task(options: ScoringOptions, files: ModelFiles, model: Signature) -> str:
