@@ -1,9 +1,14 @@
-"""A private, size-capped folder of entries that are built once and appear whole or not at all."""
+"""A private, size-capped folder of entries that are built once and appear whole or not at all.
 
+A cache that cannot be written is read. What it lacks is built in a temporary folder.
+"""
+
+import atexit
 import errno
 import os
 import shutil
 import stat
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -21,6 +26,11 @@ _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 # Bytes added since this process last measured each cache. Measuring walks every entry.
 _unmeasured: dict[Path, int] = {}
+# For each read-only cache, the folder that takes this process's new entries.
+_overflows: dict[Path, Path] = {}
+_overflows_lock = threading.Lock()
+# Entries of a read-only cache that this process has discarded.
+_passed_over: set[Path] = set()
 
 
 def root() -> Path:
@@ -47,10 +57,12 @@ def root() -> Path:
 
 def existing(kind: str, key: str) -> Path | None:
     """The folder for `key`, if there is one. It then counts as just used."""
-    folder = _location(kind, key)
-    with suppress(FileNotFoundError):
-        os.utime(folder)
-        return folder
+    cache, name = root(), _name(kind, key)
+    for folder in cache / name, _overflows.get(cache, cache) / name:
+        if folder not in _passed_over and folder.is_dir():
+            with suppress(OSError):
+                os.utime(folder)
+            return folder
     return None
 
 
@@ -58,7 +70,7 @@ def entry(kind: str, key: str, build: Callable[[Path], object]) -> Path:
     """The folder for `key`. If it is missing, `build` fills an empty one, in one process only."""
     if found := existing(kind, key):
         return found
-    folder = _location(kind, key)
+    folder = _writable_root() / _name(kind, key)
     partial = folder.with_suffix(_PARTIAL)
     try:
         with _lock(folder):
@@ -86,13 +98,46 @@ def entry(kind: str, key: str, build: Callable[[Path], object]) -> Path:
 
 def discard(kind: str, key: str) -> None:
     """Remove an entry that turned out to be stale or damaged."""
-    folder = _location(kind, key)
+    name = _name(kind, key)
+    folder = _writable_root() / name
+    if folder != root() / name:
+        _passed_over.add(root() / name)
     with _lock(folder):
         _remove(folder)
 
 
-def _location(kind: str, key: str) -> Path:
-    return root() / kind / sha256(key.encode(errors="surrogateescape")).hexdigest()[:40]
+def _name(kind: str, key: str) -> Path:
+    return Path(kind, sha256(key.encode(errors="surrogateescape")).hexdigest()[:40])
+
+
+def _writable_root() -> Path:
+    cache = root()
+    if os.access(cache, os.W_OK):
+        return cache
+    with _overflows_lock:
+        if cache not in _overflows:
+            _overflows[cache] = _temporary_folder(cache)
+        return _overflows[cache]
+
+
+def _temporary_folder(cache: Path) -> Path:
+    import tempfile
+
+    try:
+        folder, owner = Path(tempfile.mkdtemp(prefix="corert-cache-")), os.getpid()
+    except OSError as error:
+        raise RefusedError(
+            f"The cache {cache} is read-only and lacks what this model needs, and no temporary "
+            f"folder can be made: {error.strerror}. Set CORERT_CACHE or TMPDIR to a folder that "
+            "you can write."
+        ) from error
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child inherits this handler.
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
 
 
 def _lock(folder: Path) -> "BaseFileLock":

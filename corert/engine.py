@@ -5,7 +5,6 @@ import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache as memoize
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -15,10 +14,11 @@ import numpy as np
 
 from corert import cache
 from corert.errors import CorertError, RefusedError
-from corert.runtime import native, weights
+from corert.runtime import weights
 from corert.runtime.custom import CUSTOM_OPS
 from corert.runtime.model import Model
 from corert.runtime.program import Program, Signature
+from corert.versions import code_version, library_version
 
 Stored = TypeVar("Stored")
 
@@ -116,16 +116,8 @@ def _identity(path: Path) -> object:
 def environment() -> object:
     """All that a Program depends on, besides the model and the settings."""
     custom = sorted((key, op.rowwise) for key, op in CUSTOM_OPS.items())
-    return _code(), custom, np.__version__, native.BUILD
-
-
-@memoize
-def _code() -> str:
-    package = Path(__file__).parent
-    files = sorted(
-        file for part in ("compiler", "runtime") for file in (package / part).rglob("*.py")
-    )
-    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    compiler = code_version("compiler", "engine.py"), library_version("onnx")
+    return compiler, weights.runtime_version(), custom
 
 
 def _cached(kind: str, key: str, make: Callable[[], Stored]) -> Stored:

@@ -5,7 +5,9 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import onnx
 import pytest
 
 import corert
@@ -30,8 +32,23 @@ def network(tmp_path, seed=0):
     return save(tmp_path, text, w=noise(512, 512, seed=seed))
 
 
-def start(path):
-    return subprocess.Popen([sys.executable, "-c", RUN, path], stdout=subprocess.PIPE, text=True)
+def start(path, wrapper=(), cwd=None):
+    command = [*wrapper, sys.executable, "-c", RUN, path]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=cwd)
+
+
+def read_only(folder):
+    """What to put before a command, for which the folder then cannot be written."""
+    if os.geteuid():
+        for path in folder, *folder.rglob("*"):
+            path.chmod(path.stat().st_mode & ~0o222)
+        return ()
+    # Permissions do not hold for root.
+    script = 'mount --bind "$0" "$0" && mount -o remount,bind,ro "$0" && exec "$@"'
+    wrapper = "unshare", "--mount", "sh", "-c", script, folder
+    if subprocess.run([*wrapper, "true"]).returncode:
+        pytest.skip("this root user may not mount a folder")
+    return wrapper
 
 
 def finish(process):
@@ -61,6 +78,44 @@ def test_damaged_and_dropped_entries_are_made_again(tmp_path, folder, damage):
     for file in list(folder.glob("*/*/data")):
         damage(file)
     assert finish(start(path))
+
+
+def test_a_read_only_cache_is_used_and_what_it_lacks_is_made_elsewhere(
+    tmp_path, folder, monkeypatch
+):
+    path, temporary = network(tmp_path), tmp_path / "temporary"
+    temporary.mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    finish(start(path))
+    (tmp_path / "other").mkdir()
+    moved = shutil.copy(path, tmp_path / "other")
+    finish(start(moved))
+    newest = max(folder.glob("signatures/*/data"), key=lambda file: file.stat().st_mtime_ns)
+    os.truncate(newest, 10)
+    wrapper = read_only(folder)
+    assert not finish(start(path, wrapper))
+    assert finish(start(moved, wrapper))
+    assert not list(temporary.iterdir())
+
+
+@pytest.mark.parametrize("changed", ["runtime/ops/rungs.py", "_native.*.so", "onnx"])
+def test_other_code_makes_entries_of_its_own(tmp_path, folder, changed):
+    path, installed = network(tmp_path), tmp_path / "installed"
+
+    def copy(source, target):
+        (os.symlink if "libdnnl" in source else shutil.copy)(source, target)
+
+    shutil.copytree(Path(corert.__file__).parent, installed / "corert", copy_function=copy)
+    (installed / "onnx").symlink_to(Path(onnx.__file__).parent)
+    finish(start(path, cwd=installed))
+    stored = len(list(folder.glob("weights/*")))
+    if changed == "onnx":
+        (installed / "onnx-99.0.dist-info").mkdir()
+    else:
+        with next((installed / "corert").glob(changed)).open("ab") as file:
+            file.write(b"\n")
+    assert finish(start(path, cwd=installed))
+    assert len(list(folder.glob("weights/*"))) == stored + (changed != "onnx")
 
 
 def test_a_build_that_is_killed_leaves_nothing_behind(folder):

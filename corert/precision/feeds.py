@@ -48,8 +48,10 @@ def choose_for_feeds(
     if precision:
         return force(subject, checked_rung(precision), tolerance)
     digest = sha256()
-    for array in (np.asarray(feed) for feeds in batches for feed in feeds.values()):
-        digest.update(repr((array.dtype, array.shape)).encode() + array.tobytes())
+    for name, feed in (item for feeds in batches for item in feeds.items()):
+        array = np.asarray(feed)
+        values = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+        digest.update(repr((name, array.dtype, array.shape)).encode() + values)
     return search(subject, tolerance, Scale(), (key, tolerance, digest.hexdigest()))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from corert import cache
 from corert.precision.choice import Choice
+from corert.versions import code_version
 
 _KIND, _FILE = "mixes", "choice.json"
 
@@ -36,8 +37,7 @@ def forget(key: object) -> None:
 
 
 def _full(key: object) -> str:
-    code = [file.read_text() for file in sorted(Path(__file__).parent.glob("*.py"))]
-    return repr((key, _processor(), code))
+    return repr((key, _processor(), code_version("precision")))
 
 
 def _processor() -> str:

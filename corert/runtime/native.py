@@ -34,7 +34,8 @@ INSTRUCTION_SET, _library = _load_kernels()
 
 HAS_VNNI, HAS_BFLOAT16, HAS_AMX = map(bool, core.extensions())
 
-BUILD = f"{core.onednn_version()} {sha256(_library.read_bytes()).hexdigest()}"
+_binaries = (sha256(file.read_bytes()) for file in (Path(str(core.__file__)), _library))
+BUILD = f"{core.onednn_version()} {[digest.hexdigest() for digest in _binaries]}"
 """Another build may give the same name to another layout of packed weights."""
 
 

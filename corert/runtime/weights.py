@@ -11,6 +11,7 @@ import numpy as np
 
 from corert import cache
 from corert.runtime import native
+from corert.versions import code_version
 
 SHARED_FROM_BYTES = 32_768
 """A smaller constant is not worth a file and a mapping."""
@@ -50,7 +51,12 @@ def packed(
 
     if size < SHARED_FROM_BYTES:
         return make()
-    return fetch(f"{key_of(source)} {layout} {native.BUILD}", size, make)
+    return fetch(f"{key_of(source)} {layout} {runtime_version()}", size, make)
+
+
+def runtime_version() -> str:
+    """All the code that binds a graph. Some weights are packed by a kernel, and some in Python."""
+    return f"{native.BUILD} {code_version('runtime')} {np.__version__}"
 
 
 def fetch(key: str, size: int, make: Callable[[], np.ndarray]) -> np.ndarray:
