@@ -31,6 +31,21 @@ def holds_images(kind: pa.DataType) -> bool:
     return is_bytes(kind)
 
 
+def image_column(options: ScoringOptions, patterns: Sequence[str], schema: pa.Schema) -> str:
+    fits = holds_images if any(map(holds_images, schema.types)) else is_text
+    columns = expand_in_order(patterns, schema) or [only_column(schema, fits, "images")]
+    if len(columns) > 1:
+        raise RefusedError(f"An image model takes one column, not {listed(columns)}.")
+    name, expected = columns[0], "image bytes, paths or URLs"
+    require_type(schema, name, lambda kind: holds_images(kind) or is_text(kind), expected)
+    if is_text(schema.field(name).type) and not options.allow:
+        raise RefusedError(
+            f"Column {name!r} holds text, which an image model reads as paths or URLs. Say "
+            "where they may point: --allow FOLDER, --allow s3://bucket/ or --allow https://host/."
+        )
+    return name
+
+
 class ImageReader:
     mask: str | None = None
     padded = False
@@ -43,18 +58,8 @@ class ImageReader:
         inputs: Sequence[TensorSpec],
         schema: pa.Schema,
     ) -> None:
-        fits = holds_images if any(map(holds_images, schema.types)) else is_text
-        self.columns = expand_in_order(patterns, schema) or [only_column(schema, fits, "images")]
-        if len(self.columns) > 1:
-            raise RefusedError(f"An image model takes one column, not {listed(self.columns)}.")
-        name = self.columns[0]
-        expected = "image bytes, paths or URLs"
-        require_type(schema, name, lambda kind: holds_images(kind) or is_text(kind), expected)
-        if is_text(schema.field(name).type) and not options.allow:
-            raise RefusedError(
-                f"Column {name!r} holds text, which an image model reads as paths or URLs. Say "
-                "where they may point: --allow FOLDER, --allow s3://bucket/ or --allow https://host/."
-            )
+        name = image_column(options, patterns, schema)
+        self.columns = [name]
         if len(inputs) > 1:
             names = listed(spec.name for spec in inputs)
             raise ModelError(f"An image model must have one input, and this one has {names}.")
