@@ -4,6 +4,7 @@ import argparse
 import re
 from dataclasses import Field, fields
 from difflib import get_close_matches
+from itertools import takewhile
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from corert import __version__
@@ -11,6 +12,7 @@ from corert.columns.options import flag
 from corert.errors import RefusedError
 from corert.job.spec import JobSpec
 from corert.job.spec_values import kind_of
+from corert.repeats import refuse_repeated_keys
 
 _GROUPS = ("model", "job", "input", "results", "text", "images", "numbers", "speed", "your code")
 _EXAMPLES = """\
@@ -22,7 +24,7 @@ examples:
 Add --dry-run to check a job and see a few results first. Run the same command again to resume
 it, or to score only what is new. The results are Parquet files, with an `error` column.
 
-exit status: 0 done, 1 failed or over the error limit, 2 refused (trying again will not help)"""
+exit status: 0 done, 1 failed or over the error limit, 2 refused before any work"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,14 +36,8 @@ class _Parser(argparse.ArgumentParser):
         raise RefusedError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """Names an unknown option first, since that is why a required one seems missing."""
-        known = list(self._option_string_actions)
-        for word in args if self._subparsers is None else ():
-            name = word.partition("=")[0]
-            if re.fullmatch(r"--[\w-]+", name) and name not in known:
-                close = get_close_matches(name, known, n=1)
-                advice = f"Did you mean {close[0]}?" if close else f"See `{self.prog} --help`."
-                raise RefusedError(f"There is no option {name}. {advice}")
+        if self._subparsers is None:
+            self._check_options(args)
         parsed, rest = super().parse_known_args(args, namespace)
         if len(rest) == 1 == len(getattr(parsed, "paths", ())) and not rest[0].startswith("-"):
             parsed.paths.append(rest.pop())  # Options stood between INPUT and OUTPUT.
@@ -50,7 +46,28 @@ class _Parser(argparse.ArgumentParser):
                 f"{rest[0]!r} belongs to no option. Give an option again for each of its values, "
                 "and put quotes around a glob"
             )
+        refuse_repeated_keys(
+            "--shape", (text.rpartition("=")[0] for text in getattr(parsed, "shape", ()))
+        )
         return parsed, rest
+
+    def _check_options(self, words: list[str]) -> None:
+        """Before parsing, since an unknown option is why a required one seems missing."""
+        known = self._option_string_actions
+        given: dict[argparse.Action, str] = {}
+        for word in takewhile(lambda word: word != "--", words):
+            name = word.partition("=")[0]
+            if not re.fullmatch(r"--[\w-]+", name):
+                continue
+            if name not in known:
+                close = get_close_matches(name, known, n=1)
+                advice = f"Did you mean {close[0]}?" if close else f"See `{self.prog} --help`."
+                raise RefusedError(f"There is no option {name}. {advice}")
+            action = known[name]
+            if action in given and not isinstance(action, argparse._AppendAction):
+                other = "" if given[action] == name else f", once as {given[action]}"
+                raise RefusedError(f"{name} is given twice{other}. It does not repeat: keep one.")
+            given[action] = name
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -14,6 +14,7 @@ import yaml
 from corert.errors import RefusedError
 from corert.job.spec import JobSpec, make_spec
 from corert.job.spec_values import unknown_name
+from corert.repeats import refuse_repeated_keys
 
 _MOST_BYTES = 1 << 20
 _MOST_VALUES = 100_000
@@ -152,7 +153,9 @@ def _value(node: yaml.Node, budget: Iterator[int]) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, budget) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        return {str(_value(key, budget)): _value(item, budget) for key, item in node.value}
+        keys = [str(_value(key, budget)) for key, _ in node.value]
+        refuse_repeated_keys(f"Line {node.start_mark.line + 1} of the job file", keys)
+        return dict(zip(keys, [_value(item, budget) for _, item in node.value], strict=True))
     # A block of text ends in a line break that nobody meant.
     return node.value.rstrip("\n") if isinstance(node, yaml.ScalarNode) else None
 
