@@ -6,6 +6,7 @@ import importlib
 import inspect
 import os
 import pickle
+import socket
 import sys
 import sysconfig
 import types
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from corert.errors import RefusedError
+from corert.user_code import UserCodeError, users_code
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -31,7 +33,7 @@ class NamedFunction:
         return functools.reduce(getattr, self.name.split("."), _load(self.module, self.source))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.resolve()(*arguments, **keywords)
+        return resolved(self)(*arguments, **keywords)
 
 
 def find_function(given: str | Callable[..., Any], option: str) -> Callable[..., Any]:
@@ -43,16 +45,15 @@ def find_function(given: str | Callable[..., Any], option: str) -> Callable[...,
         raise RefusedError(f"{option} must be module:function or file.py:function, not {given!r}.")
     path = Path(module if module.endswith(".py") else module.replace(".", os.sep) + ".py")
     try:
-        if module.endswith(".py") or path.is_file():
-            function = NamedFunction(str(path.absolute()), name, path.read_bytes())
-        else:
-            function = NamedFunction(module, name, None)
-        if not callable(function.resolve()):
-            raise TypeError(f"{name} is not a function")
-    except Exception as error:
-        raise RefusedError(
-            f"{option} {given} cannot be loaded: {type(error).__name__}: {error}."
-        ) from error
+        with users_code():
+            if module.endswith(".py") or path.is_file():
+                function = NamedFunction(str(path.absolute()), name, path.read_bytes())
+            else:
+                function = NamedFunction(module, name, None)
+            if not callable(function.resolve()):
+                raise TypeError(f"{name} is not a function")
+    except UserCodeError as error:
+        raise RefusedError(f"{option} {given} cannot be loaded: {error}.") from error
     return function
 
 
@@ -71,7 +72,17 @@ def _load(module: str, source: bytes | None) -> Any:
 
 
 def resolved(function: Callable[..., Any]) -> Callable[..., Any]:
-    return function.resolve() if isinstance(function, NamedFunction) else function
+    """A function that a worker cannot load is no row's fault, so it stops the run."""
+    if not isinstance(function, NamedFunction):
+        return function
+    try:
+        with users_code():
+            return function.resolve()
+    except UserCodeError as error:
+        raise RefusedError(
+            f"{function.module}:{function.name} cannot be loaded on {socket.gethostname()}: "
+            f"{error}. Every node needs the modules that it imports."
+        ) from error
 
 
 def function_digest(function: Callable[..., Any], stored: str | None = None) -> str:

@@ -10,8 +10,9 @@ import pyarrow as pa
 from corert.columns.arrays import from_numpy, null_table
 from corert.columns.batch import Findings
 from corert.columns.functions import function_digest
-from corert.errors import CorertError, RefusedError
+from corert.errors import RefusedError
 from corert.takeable import takeable_type
+from corert.user_code import UserCodeError, users_code
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,14 @@ class Hook:
     ) -> "Hook":
         """Try the function on some rows, together and then one by one, to see what it returns."""
         digest = function_digest(function, stored.get(name))
-        failure: Exception | None = None
+        failure: UserCodeError | None = None
         for table in (sample, *(sample.slice(row, 1) for row in range(len(sample)))):
             try:
-                result = function(table)
-            except Exception as error:
+                with users_code():
+                    schema = _as_table(name, function(table), len(table)).schema
+            except UserCodeError as error:
                 failure = failure or error
                 continue
-            schema = _as_table(name, result, len(table)).schema
             for field in schema:
                 if pa.types.is_null(field.type) and field not in sample.schema:
                     raise RefusedError(
@@ -48,9 +49,7 @@ class Hook:
                 field.with_type(takeable_type(field.type)).with_nullable(True) for field in schema
             ]
             return cls(name, function, pa.schema(fields), digest)
-        raise RefusedError(
-            f"--{name} fails on the input's first rows: {type(failure).__name__}: {failure}"
-        ) from failure
+        raise RefusedError(f"--{name} fails on the input's first rows: {failure}") from failure
 
     def apply(self, table: pa.Table, findings: Findings) -> pa.Table:
         """The function's result for each good row, and nulls for the others."""
@@ -61,18 +60,16 @@ class Hook:
         while pending:
             start, stop = pending.pop()
             try:
-                result = _as_table(self.name, self.function(good[start:stop]), stop - start)
-                tables.append(self._conform(result))
+                with users_code():
+                    result = _as_table(self.name, self.function(good[start:stop]), stop - start)
+                    tables.append(self._conform(result))
                 done.append(rows[start:stop])
-            except (CorertError, MemoryError):
-                raise
-            except Exception as error:
+            except UserCodeError as error:
                 middle = (start + stop) // 2
                 if stop - start > 1:
                     pending += [(middle, stop), (start, middle)]
                 else:
-                    reason = f"{self.name} failed: {type(error).__name__}: {error}"
-                    findings.fail(rows[start], reason[:500])
+                    findings.fail(rows[start], f"{self.name} failed: {error}"[:500])
         return findings.spread(pa.concat_tables(tables), np.concatenate(done))
 
     def _conform(self, result: pa.Table) -> pa.Table:

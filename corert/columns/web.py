@@ -1,9 +1,13 @@
 """Downloads an image over HTTP. The address, and each redirect, must lie on an allowed site."""
 
+import http.client
+import io
+import socket
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import unquote, urljoin
 
 import requests
@@ -69,7 +73,7 @@ def _attempt(url: str, sites: Sequence[Site], timeout: float) -> bytes:
     """Errors name the host alone, since the rest of an address may hold a signature."""
     if not hasattr(_per_thread, "session"):
         _per_thread.session = _Session()
-    deadline = time.monotonic() + timeout
+    _per_thread.deadline = time.monotonic() + timeout
     for _ in range(_MOST_REDIRECTS + 1):
         try:
             site = Site.of(url)
@@ -79,12 +83,12 @@ def _attempt(url: str, sites: Sequence[Site], timeout: float) -> bytes:
             raise BadRowError(NOT_ALLOWED)
         host = site.origin[1]
         try:
-            with _per_thread.session.get(url, stream=True, timeout=timeout) as response:
+            with _per_thread.session.get(url, stream=True, timeout=_seconds_left()) as response:
                 if response.is_redirect:
                     url = urljoin(url, response.headers["location"])
                     continue
                 if response.status_code == 200:
-                    return _body(response, deadline)
+                    return _body(response)
                 kind = _PassingError if response.status_code in _PASSING_STATUSES else BadRowError
                 raise kind(f"{host} answered with HTTP {response.status_code}.")
         except (TimeoutError, requests.Timeout, urllib3.exceptions.ReadTimeoutError):
@@ -96,17 +100,59 @@ def _attempt(url: str, sites: Sequence[Site], timeout: float) -> bytes:
     raise BadRowError("The address redirects too many times.")
 
 
-def _body(response: requests.Response, deadline: float) -> bytes:
+def _body(response: requests.Response) -> bytes:
     content = bytearray()
     while piece := response.raw.read1(1 << 16, decode_content=True):
         content += piece
         if len(content) > LARGEST_BYTES:
             raise BadRowError(TOO_LARGE)
-        if time.monotonic() > deadline:
-            raise TimeoutError
     return bytes(content)
 
 
+def _seconds_left() -> float:
+    """Of the calling thread's attempt."""
+    if (left := _per_thread.deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left
+
+
+class _TimedStream(io.RawIOBase):
+    """A socket's time-out starts again with each byte, so a server that trickles never meets it."""
+
+    def __init__(self, stream: Any, connection: socket.socket) -> None:
+        self._stream, self._connection = stream, connection
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._connection.settimeout(_seconds_left())
+        return self._stream.readinto(buffer)
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+
+class _TimedResponse(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(sock, *arguments, **keywords)
+        self.fp = io.BufferedReader(_TimedStream(self.fp.detach(), sock))
+
+
+class _TimedAdapter(requests.adapters.HTTPAdapter):
+    def get_connection_with_tls_context(self, *arguments: Any, **keywords: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*arguments, **keywords)
+        if (kind := pool.ConnectionCls).response_class is not _TimedResponse:
+            pool.ConnectionCls = type(kind.__name__, (kind,), {"response_class": _TimedResponse})
+        return pool
+
+
 class _Session(requests.Session):
+    def __init__(self) -> None:
+        super().__init__()
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, _TimedAdapter())
+
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Redirects are left to the caller, who checks where they lead."""

@@ -153,7 +153,7 @@ class Coordinator:
         seats = self.seats.seats
         for worker, seat in list(seats.items()):
             if seat.step is not None:
-                self._check_deadlines(worker, seat, self._now - seat.began)
+                self._check_deadlines(worker, seat)
         if seats:
             self._last_worker = self._now
         elif self._now - self._last_worker > _PATIENCE * max(self.timeout, 60):
@@ -174,11 +174,17 @@ class Coordinator:
             self.pool.remove(self._idle.pop())
         return len(seats)
 
-    def _check_deadlines(self, worker: int, seat: Seat, waited: float) -> None:
+    def _check_deadlines(self, worker: int, seat: Seat) -> None:
         assert seat.step is not None
         expected = seat.step.size * self.seats.cost(seat)
-        at_stake = expected + seat.unsealed.size * self.seats.cost(seat)
-        if waited > self.timeout + expected:
+        overdue, behind = self.timeout + expected, math.inf
+        if self._idle and self.pool.replaces_workers and not seat.unit.moved:
+            at_stake = expected + seat.unsealed.size * self.seats.cost(seat)
+            behind = max(_STRAGGLER_SECONDS, 4 * expected, at_stake)
+        if self._now - seat.active > min(overdue, behind):
+            seat.active = max(seat.active, self._now - self.pool.seconds_since_download(worker))
+        waited = self._now - seat.active
+        if waited > overdue:
             where = seat.step.spans[0].extent if seat.step.size else None
             place = f" at {where.name}, from row {where.start:,}" if where else ""
             if self.pool.seconds_in_model(worker) > self.timeout:
@@ -186,12 +192,7 @@ class Coordinator:
                 self._lose(worker, reason, f"hung its worker for over {self.timeout:g} s")
             elif waited > _PATIENCE * self.timeout:
                 self._lose(worker, f"waited {waited:.0f} s for storage{place}", None)
-        elif (
-            self._idle
-            and self.pool.replaces_workers
-            and not seat.unit.moved
-            and waited > max(_STRAGGLER_SECONDS, 4 * expected, at_stake)
-        ):
+        elif waited > behind:
             self._lose(worker, "fell far behind", None, moved=True)
 
     def _lose(self, worker: int, reason: str, blame: str | None, moved: bool = False) -> None:

@@ -55,4 +55,7 @@ class Pool(Protocol):
     def seconds_in_model(self, worker: int) -> float:
         """How long its present call of the model has lasted. Infinite if it does not answer."""
 
+    def seconds_since_download(self, worker: int) -> float:
+        """0 while it waits for one. Infinite if it never has, or does not answer."""
+
     def close(self) -> None: ...

@@ -23,6 +23,8 @@ class Seat:
     unit: Unit = field(default_factory=Unit)
     began: float = 0.0
     """When the step began, by the coordinator's clock."""
+    active: float = 0.0
+    """The same, or when the worker last waited for a download. Its deadlines count from this."""
     cost: float = 0.0
     """Seconds for a row in its last steps."""
 
@@ -69,7 +71,7 @@ class Seats:
         spans = seat.unit.take(seat.unit.step_size(size))
         if self._sequences and spans:
             spans += seat.unit.take(self._sequences.rows_to_next_key(seat.unit.spans))
-        seat.step, seat.began = Unit(spans), now
+        seat.step, seat.began, seat.active = Unit(spans), now, now
         # Parts lengthen with the run. Before a suspect row they are short, as it may cost them.
         wary = any(span.step_limit for span in seat.unit.ahead(2))
         return Step(

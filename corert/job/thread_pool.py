@@ -5,11 +5,14 @@ import time
 from collections.abc import Collection
 from queue import SimpleQueue
 
+from corert.columns.download_clock import seconds_since_download
+from corert.errors import CorertError
 from corert.job.flight import FlightRecorder
 from corert.job.pool import Events, Failed, Finished, Joined
 from corert.job.reuse import ReuseIndex
 from corert.job.work import Step, Task
 from corert.job.worker import Worker
+from corert.user_code import described
 
 _CLOSE_SECONDS = 10.0
 
@@ -48,6 +51,9 @@ class ThreadPool:
     def seconds_in_model(self, worker: int) -> float:
         return self._workers[worker].seconds_in_model()
 
+    def seconds_since_download(self, worker: int) -> float:
+        return seconds_since_download(self._threads[worker])
+
     def close(self) -> None:
         for steps in self._steps:
             steps.put(None)
@@ -62,7 +68,10 @@ class ThreadPool:
             while step := self._steps[number].get():
                 self._flight.note(number, step.spans)
                 events.put(Finished(number, worker.run(step)))
-        except BaseException as error:
+        except Exception as error:
             events.put(Failed(error, number))
+        except BaseException as error:
+            # Raised again in the main thread, a SystemExit would end the run as a success.
+            events.put(Failed(CorertError(f"A worker was ended by {described(error)}."), number))
         finally:
             worker.close()

@@ -1,7 +1,9 @@
 """The actor: a Worker, and what it takes to set one up on another machine."""
 
+import math
 import os
 import socket
+import threading
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +13,7 @@ import ray
 from ray.util.metrics import Counter
 
 from corert import cache
+from corert.columns.download_clock import seconds_since_download
 from corert.errors import CorertError, RefusedError
 from corert.job.cpus import library_threads
 from corert.job.work import Outcome, Step, Task
@@ -42,6 +45,7 @@ class Actor:
     """Errors are returned and not raised, so that they reach the user without Ray's wrapping."""
 
     _worker: Worker | None = None
+    _thread: threading.Thread | None = None
 
     def start(
         self, task: Task, shared: dict[str, str], model: Stamps, pieces: dict[str, list[Any]] | None
@@ -66,6 +70,7 @@ class Actor:
 
     def run(self, step: Step) -> Outcome | Exception:
         assert self._worker
+        self._thread = threading.current_thread()
         try:
             outcome = self._worker.run(step)
         except CorertError as error:
@@ -76,6 +81,10 @@ class Actor:
     @ray.method(concurrency_group="watch")
     def seconds_in_model(self) -> float:
         return self._worker.seconds_in_model() if self._worker else 0.0
+
+    @ray.method(concurrency_group="watch")
+    def seconds_since_download(self) -> float:
+        return seconds_since_download(self._thread) if self._thread else math.inf
 
 
 def _receive(pieces: dict[str, list[Any]], folder: Path) -> None:

@@ -89,9 +89,11 @@ class RayPool:
             ray.kill(actor)
 
     def seconds_in_model(self, worker: int) -> float:
-        with suppress(GetTimeoutError, RayError):
-            return ray.get(self._actors[worker].seconds_in_model.remote(), timeout=_ANSWER_SECONDS)
-        return math.inf
+        return _seconds(self._actors[worker].seconds_in_model)
+
+    def seconds_since_download(self, worker: int) -> float:
+        downloads = any(place.lower().lstrip().startswith("http") for place in self._spec.allow)
+        return _seconds(self._actors[worker].seconds_since_download) if downloads else math.inf
 
     def close(self) -> None:
         for worker in list(self._actors):
@@ -173,6 +175,12 @@ class RayPool:
             self._events.put(Failed(answer.result(), worker))
         else:
             self._events.put(Finished(worker, answer.result()))
+
+
+def _seconds(method: Any) -> float:
+    with suppress(GetTimeoutError, RayError):
+        return ray.get(method.remote(), timeout=_ANSWER_SECONDS)
+    return math.inf
 
 
 def _last_line(error: BaseException) -> str:
