@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from corert.columns.arrays import is_bytes, is_text, plain, plain_type
 from corert.columns.batch import BadRowError, Batch, Findings
+from corert.columns.decoding import decode
 from corert.columns.fetch import Fetcher
 from corert.columns.image_settings import image_settings
 from corert.columns.options import ScoringOptions
-from corert.columns.pixels import decode, write_pixels
+from corert.columns.pixels import write_pixels
 from corert.columns.selection import expand_in_order, listed, only_column, require_type
 from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles

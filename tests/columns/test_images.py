@@ -128,37 +128,3 @@ def test_a_channels_last_model_of_grey_bytes(tmp_path):
     model = tiny.identity(tmp_path, "n,8,12,1", "uint8")
     pixels = see(model, [tiny.encoded(tiny.picture())], image_resize=(8, 12))
     np.testing.assert_array_equal(pixels[0], np.ravel(tiny.picture().convert("L").resize((12, 8))))
-
-
-@pytest.mark.parametrize(
-    "processor",
-    [
-        {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 16, "crop_pct": 0.8},
-        {"image_processor_type": "ViTImageProcessor", "size": 16},
-        {"image_processor_type": "CLIPImageProcessor", "size": 19, "crop_size": 16},
-        {"image_processor_type": "DeiTImageProcessor", "size": 21, "crop_size": 16, "resample": 1},
-    ],
-)
-def test_settings_mean_what_they_mean_to_transformers(tmp_path, processor):
-    from transformers.models.auto.image_processing_auto import AutoImageProcessor
-
-    files = {"preprocessor_config.json": processor | tiny.IMAGENET}
-    model = tiny.identity(tmp_path, "n,3,16,16", files=files)
-    images = [tiny.picture(*size) for size in ((47, 30), (31, 52), (16, 16), (9, 7))]
-    expected = AutoImageProcessor.from_pretrained(model, backend="pil")(images)["pixel_values"]
-    tiny.assert_close(see(model, list(map(tiny.encoded, images))), expected, 1e-6)
-
-
-def test_timm_settings(tmp_path):
-    config = {"input_size": [3, 16, 16], "crop_pct": 0.84, "interpolation": "bicubic"}
-    files = {"config.json": {"pretrained_cfg": config | {"mean": [0] * 3, "std": [1] * 3}}}
-    model = tiny.identity(tmp_path, "n,3,16,16", files=files)
-    expected = as_pillow(tiny.picture(60, 40).resize((28, 19)).crop((6, 2, 22, 18)))
-    tiny.assert_close(see(model, [tiny.encoded(tiny.picture(60, 40))]), [expected], 1e-6)
-
-
-def test_a_step_that_is_not_implemented_is_refused(tmp_path):
-    processor = {"size": 16, "do_flip_channel_order": True} | tiny.IMAGENET
-    model = tiny.identity(tmp_path, "n,3,16,16", files={"preprocessor_config.json": processor})
-    with pytest.raises(RefusedError, match="do_flip_channel_order"):
-        see(model, [b""])

@@ -4,8 +4,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from corert.columns.image_settings import FILTERS, ImageSettings
-from corert.columns.pixels import decode, write_pixels
+from corert.columns.decoding import decode
+from corert.columns.image_processors import FILTERS
+from corert.columns.image_settings import ImageSettings
+from corert.columns.pixels import write_pixels
 
 LEVELS = np.tile(np.arange(256, dtype=np.float32), (3, 1))
 sides = st.integers(1, 200)
