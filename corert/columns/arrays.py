@@ -99,10 +99,20 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def is_spark_vector(kind: pa.DataType) -> bool:
-    """Spark ML's dense or sparse vector, as Spark writes it."""
-    kind = plain_type(kind)
-    fields = {"type", "size", "indices", "values"}
-    return pa.types.is_struct(kind) and set(kind.names) == fields and is_list(kind["values"].type)
+    """Spark ML's vector. In JSON, dense ones have no `size` and no `indices`."""
+    if not pa.types.is_struct(kind := plain_type(kind)):
+        return False
+    fields = {field.name: field.type for field in kind if not pa.types.is_null(field.type)}
+    lists = [fields.pop(name) for name in ("values", "indices") if name in fields]
+    return (
+        "values" in kind.names
+        and set(fields) in ({"type"}, {"type", "size"})
+        and all(map(is_number, fields.values()))
+        and all(map(is_list, lists))
+        and all(
+            is_number(item := plain_type(each).value_type) or item == pa.null() for each in lists
+        )
+    )
 
 
 def is_tensor(kind: pa.DataType) -> bool:

@@ -1,12 +1,14 @@
 """Decides which columns feed which of a numeric model's inputs, and in what order."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from corert.columns.arrays import is_list, is_number
+from corert.columns.arrays import is_number, is_tensor
 from corert.columns.selection import (
     as_in_schema,
     expand,
@@ -53,6 +55,25 @@ def assign_columns(
     return assigned | {name: [column] for name, column in own.items()}
 
 
+def check_order(names: Sequence[str], assigned: Mapping[str, list[str]], schema: pa.Schema) -> None:
+    """With several inputs features.json assigns nothing, but it must not be contradicted."""
+    names = as_in_schema(names, schema)
+    known = {*as_in_schema(list(assigned), schema), *chain.from_iterable(assigned.values())}
+    vectors = any(is_tensor(schema.field(columns[0]).type) for columns in assigned.values())
+    if not vectors and (unused := [name for name in names if name not in known]):
+        raise RefusedError(
+            f"features.json names {listed(unused)}, which would feed none of the model's inputs, "
+            f"{listed(assigned)}. Mend or remove it, or give --column INPUT=COLUMN."
+        )
+    for name, columns in assigned.items():
+        stated = [column for column in names if column in columns]
+        if stated != [column for column in dict.fromkeys(columns) if column in stated]:
+            raise RefusedError(
+                f"--column feeds {name!r} with {listed(columns)}, but features.json has the order "
+                f"{listed(stated)}. Mend one of them."
+            )
+
+
 def feature_names(files: ModelFiles, metadata: Mapping[str, str]) -> list[str] | None:
     """From features.json beside the model, else from the model's own metadata."""
     names: Any = files.settings("features.json", list)
@@ -68,12 +89,14 @@ def feature_names(files: ModelFiles, metadata: Mapping[str, str]) -> list[str] |
 
 def _by_feature_names(patterns: Sequence[str], schema: pa.Schema, names: list[str]) -> list[str]:
     names, patterns = as_in_schema(names, schema), as_in_schema(patterns, schema)
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise RefusedError(f"The model's feature names have {listed(twice)} twice. Mend them.")
     chosen = [column for pattern in patterns for column in expand(pattern, schema, "--column")]
     wanted, present = set(names), set(chosen or schema.names)
     if chosen and not wanted & present and not wanted <= set(schema.names):
         # The input has its own names for the features, or holds them in one list column.
         return expand_in_order(patterns, schema)
-    if len(chosen) == 1 and is_list(schema.field(chosen[0]).type):
+    if len(chosen) == 1 and is_tensor(schema.field(chosen[0]).type):
         return chosen
     if lacking := [name for name in names if name not in present]:
         raise RefusedError(
@@ -92,11 +115,11 @@ def _only_fit(spec: TensorSpec, schema: pa.Schema) -> str:
     if spec.shape is not None and all(size == 1 for size in spec.shape[1:]):
         if len(schema) == 1:
             return schema.names[0]
-        return only_column(schema, lambda kind: is_number(kind) or is_list(kind), "numbers")
-    if not any(map(is_list, schema.types)):
+        return only_column(schema, lambda kind: is_number(kind) or is_tensor(kind), "numbers")
+    if not any(map(is_tensor, schema.types)):
         raise RefusedError(
             f"The model's input {spec.name!r} has the shape {list(spec.shape or ['unknown'])} and "
             "no feature names. Give its columns in order, with repeated --column or a glob such "
             f"as --column 'f*'. The columns are {listed(schema.names)}."
         )
-    return only_column(schema, is_list, "features")
+    return only_column(schema, is_tensor, "features")

@@ -31,7 +31,7 @@ def rows_without_numbers(results: pa.Table) -> np.ndarray:
 def _failed_in_the_model(results: pa.Table) -> np.ndarray:
     errors = results["error"].combine_chunks()
     failed = to_numpy(errors.is_valid()).copy()
-    failed[failed] = [error == NOT_FINITE for error in errors.drop_null().to_pylist()]
+    failed[failed] = [error.endswith(NOT_FINITE) for error in errors.drop_null().to_pylist()]
     return failed
 
 

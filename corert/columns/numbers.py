@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import is_list, is_number, is_text
+from corert.columns.arrays import is_list, is_number, is_spark_vector, is_text
 from corert.columns.batch import Batch, Feed, Findings, take_rows
-from corert.columns.features import assign_columns, feature_names
+from corert.columns.categories import categories_beside
+from corert.columns.features import assign_columns, check_order, feature_names
+from corert.columns.heads import NOT_FINITE
 from corert.columns.options import ScoringOptions
 from corert.columns.scalars import Categories, Feature
-from corert.columns.selection import as_in_schema, listed, require_type
+from corert.columns.selection import listed, require_type
+from corert.columns.spark_vectors import as_lists, rows_at_once
 from corert.columns.tensors import Shape, Tensors, element_type, group_rows, read_tensors, row_shape
 from corert.columns.text import ROLES
 from corert.errors import ModelError, RefusedError
@@ -36,7 +39,10 @@ class _Input:
     def read(self, arrays: list[pa.Array], rows: np.ndarray, findings: Findings) -> Feed | Tensors:
         first = self.features[0]
         if self.from_lists:
-            return read_tensors(arrays[0], first, self.shape, rows, findings)
+            (array,) = arrays
+            if is_spark_vector(array.type):
+                array = as_lists(array, first.column, rows, findings)
+            return read_tensors(array, first, self.shape, rows, findings)
         # DLPack gives the same view as `to_numpy`, with less Python for each of many columns.
         columns = [
             np.from_dlpack(array)
@@ -51,6 +57,15 @@ class _Input:
         stacked = np.stack(columns, axis=1, dtype=first.dtype, casting="unsafe")
         return stacked.reshape(len(rows), *map(int, self.shape))
 
+    def not_finite(self, feed: Feed) -> np.ndarray:
+        """For each row and feature: 0, or 1 for NaN, or 2 for infinity."""
+        values = np.stack(feed, axis=1) if isinstance(feed, list) else feed
+        with np.errstate(over="ignore"):
+            values = values.astype(self.features[0].dtype).reshape(
+                len(values), len(self.features), -1
+            )
+        return np.where(np.isinf(values).any(axis=2), 2, np.isnan(values).any(axis=2))
+
 
 class NumberReader:
     def __init__(
@@ -61,17 +76,19 @@ class NumberReader:
         metadata: Mapping[str, str],
         schema: pa.Schema,
     ) -> None:
-        assigned = assign_columns(options.column, inputs, schema, feature_names(files, metadata))
+        stated = feature_names(files, metadata)
+        assigned = assign_columns(options.column, inputs, schema, stated)
+        if stated and len(inputs) > 1 and files.path("features.json"):
+            check_order(stated, assigned, schema)
         handled = json.loads(metadata.get("corert.accepts_missing", "{}"))
         own = json.loads(metadata.get("corert.categories", "{}"))
-        beside = _categories_beside(files)
-        beside = dict(zip(as_in_schema(list(beside), schema), beside.values(), strict=True))
+        beside = categories_beside(files, metadata, assigned, stated or (), schema)
         self._inputs = []
         for spec in inputs:
             in_model = Categories.of(own[spec.name], unseen=-1) if spec.name in own else None
             missing = _value_for_null(options.missing, spec, handled, in_model)
             features = [
-                Feature(name, spec.dtype, missing, in_model or beside.get(name))
+                Feature(name, spec.dtype, missing, in_model or beside.get(name), options.decimal)
                 for name in assigned[spec.name]
             ]
             self._inputs.append(_describe_input(spec, features, schema))
@@ -80,8 +97,15 @@ class NumberReader:
         self._places = {name: [places[c] for c in columns] for name, columns in assigned.items()}
         self.mask = next((spec.name for spec in inputs if ROLES.get(spec.name) == "mask"), None)
         self._most_rows = None if options.state else _ROWS_PER_BATCH
+        self._vectors = [name for name in self.columns if is_spark_vector(schema.field(name).type)]
         self.padded = self.mask is not None
         self.settings: dict[str, Any] = {"features": assigned, "missing": options.missing}
+        if options.decimal == "comma" and any(
+            is_text(schema.field(feature.column).type) and not feature.categories
+            for fed in self._inputs
+            for feature in fed.features
+        ):
+            self.settings["feature_decimal"] = options.decimal
         if used := {name: beside[name] for name in self.columns if name in beside}:
             self.settings["categories"] = {
                 name: dict(zip(found.values, found.codes, strict=True))
@@ -93,12 +117,33 @@ class NumberReader:
         return any(isinstance(size, str) for fed in self._inputs for size in fed.shape)
 
     def batches(self, table: pa.Table, findings: Findings) -> Iterator[Batch]:
-        start = 0
-        for batch in table.select(self.columns).to_batches(self._most_rows):
-            rows = np.arange(start, start + len(batch))
-            start += len(batch)
-            if len(rows):
-                yield from self._batches_by_shape(batch, rows, findings)
+        start, most = 0, self._most_rows
+        if most and self._vectors:
+            most = min(most, *(rows_at_once(table[name]) for name in self._vectors))
+        for arrays in table.select(self.columns).to_batches(most):
+            rows = np.arange(start, start + len(arrays))
+            start += len(arrays)
+            for batch in self._batches_by_shape(arrays, rows, findings) if len(rows) else ():
+                yield batch
+                # The batch has been scored by now, so good rows need no search for NaN.
+                if findings.any_failed:
+                    self._name_causes(batch, findings)
+
+    def _name_causes(self, batch: Batch, findings: Findings) -> None:
+        """Where a result is NaN or infinite, name the row's cells that are."""
+        batch = batch.take(np.flatnonzero(findings.failed_with(NOT_FINITE, batch.rows)))
+        if not len(batch.rows):
+            return
+        kinds = np.hstack([fed.not_finite(batch.feeds[fed.name]) for fed in self._inputs])
+        features = [feature for fed in self._inputs for feature in fed.features]
+        for found, places in group_rows(kinds, np.flatnonzero(kinds.any(axis=1))):
+            causes = [
+                f"Column {feature.column!r} holds "
+                + ("NaN." if kind == 1 else f"infinity, or a number too large for {feature.dtype}.")
+                for feature, kind in zip(features, found, strict=True)
+                if kind
+            ]
+            findings.reword(batch.rows[places], " ".join([*causes[:3], NOT_FINITE]))
 
     def _batches_by_shape(
         self, batch: pa.RecordBatch, rows: np.ndarray, findings: Findings
@@ -144,6 +189,8 @@ def _describe_input(spec: TensorSpec, features: list[Feature], schema: pa.Schema
     first = schema.field(names[0])
     if len(names) == 1 and pa.types.is_null(first.type) and wanted not in ((), (1,)):
         first = first.with_type(pa.list_(pa.null()))
+    if len(names) == 1 and is_spark_vector(first.type):
+        first = first.with_type(pa.list_(pa.float64()))
     if len(names) == 1 and is_list(first.type):
         if not pa.types.is_null(element := element_type(first.type)[0]):
             require_type(schema, first.name, lambda _: is_number(element), "numbers")
@@ -162,16 +209,3 @@ def _describe_input(spec: TensorSpec, features: list[Feature], schema: pa.Schema
         )
     as_they_are = [each.takes_as_it_is(schema.field(each.column).type) for each in features]
     return _Input(spec.name, features, shape, False, as_they_are)
-
-
-def _categories_beside(files: ModelFiles) -> dict[str, Categories]:
-    try:
-        content = files.settings("categories.json")
-        if all(isinstance(values, list | dict) for values in content.values()):
-            return {name: Categories.of(values) for name, values in content.items()}
-    except (TypeError, ValueError):
-        pass
-    raise ModelError(
-        f"{files.path('categories.json')} must give for each column a list of its categories "
-        "in the order of their codes, or an object of categories and their codes."
-    )

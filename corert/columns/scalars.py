@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from corert.columns.arrays import from_strings, is_text, null_mask, plain, to_numpy
 from corert.columns.batch import Findings
+from corert.numerals import numeral_advice, plain_numerals
 from corert.takeable import takeable_type
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
@@ -37,6 +38,7 @@ class Feature:
     missing: float | None
     """What the model is fed for a null. None makes it the row's error."""
     categories: Categories | None = None
+    decimal: str | None = None
 
     def takes_as_it_is(self, kind: pa.DataType) -> bool:
         """Whether no value of this type needs changing, and none but a null can be bad."""
@@ -84,6 +86,12 @@ class Feature:
 
         texts = array.cast(pa.string())
         found = pc.index_in(texts, from_strings(categories.values))
+        if found.null_count > texts.null_count and categories.unseen is None:
+            # In CSV, pandas writes True, and 10.0 for 10 in a column that has gaps.
+            other = pc.replace_substring_regex(texts, r"^(-?[0-9]+)\.0$", r"\1")
+            lower = pc.ascii_lower(other)
+            other = pc.if_else(pc.is_in(lower, from_strings(("true", "false"))), lower, other)
+            found = pc.coalesce(found, pc.index_in(other, from_strings(categories.values)))
         unknown = to_numpy(found.is_null())
         missing = to_numpy(array.is_null(nan_is_null=True))
         if unknown.any():
@@ -105,11 +113,12 @@ class Feature:
 
         target = pa.float64() if self.dtype.kind == "f" else pa.int64()
         array = array.cast(takeable_type(array.type)) if array.type != pa.string() else array
+        texts = plain_numerals(array, "comma") if self.decimal == "comma" else array
         try:
-            numbers = array.cast(target)
+            numbers = texts.cast(target)
             return to_numpy(numbers), null_mask(numbers)
         except pa.ArrowInvalid:
-            texts = _tidy(array)
+            texts = plain_numerals(_tidy(array), self.decimal)
         present = to_numpy(texts.is_valid())
         values = np.zeros(len(texts), np.float64 if self.dtype.kind == "f" else np.int64)
         values[_among(texts, ("true",))] = 1
@@ -131,14 +140,14 @@ class Feature:
 
     def _not_a_number(self, text: str) -> str:
         expected = "a number" if self.dtype.kind == "f" else "a whole number"
-        advice = " If its comma is a decimal comma, give --decimal comma." if "," in text else ""
-        return f"Column {self.column!r} holds {text[:40]!r}, which is not {expected}.{advice}"
+        advice = numeral_advice(text, self.decimal)
+        return f"Column {self.column!r} holds {text[:40]!r}, which is not {expected}{advice}."
 
 
 def _tidy(texts: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
-    return pc.ascii_lower(pc.ascii_trim_whitespace(texts))
+    return pc.ascii_lower(pc.utf8_trim_whitespace(texts))
 
 
 def _among(texts: pa.Array, words: tuple[str, ...]) -> np.ndarray:

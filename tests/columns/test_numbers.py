@@ -177,3 +177,69 @@ def test_categories_are_mapped_by_value_and_unseen_ones_counted(tmp_path):
     np.testing.assert_array_equal(bound.results(table)["y"].to_pylist(), expected)
     assert bound.take_counters()["unseen_categories"] == 2
     assert "unseen category" in fed(model, table, column=["city", "plan"])[1][2]
+
+
+def test_categories_as_pandas_writes_them_in_csv(tmp_path):
+    files = {"categories.json": {"store": [20, 10], "member": [True, False]}}
+    model = tiny.identity(tmp_path, "n,2", files=files)
+    columns = {"store": ["10.0", "20", "10.5"], "member": ["False", "TRUE", "true"]}
+    assert fed(model, columns, column=list(columns))[0] == [[1, 1], [0, 0], None]
+
+
+@pytest.mark.parametrize(
+    ("categories", "cause"),
+    [
+        ({"citty": ["Oslo"]}, "'citty', which matches no feature. Did you mean 'city'"),
+        ({"id": [1]}, "'id', which matches no feature"),
+        ({"city": ["Oslo"], "City": ["Lima"]}, "two keys"),
+        ({"city": ["Oslo", "Lima", "Oslo"]}, "each once"),
+        ({"city": {"0": "Oslo"}}, "for 'city'"),
+        ({"city": []}, "for 'city'"),
+    ],
+)
+def test_no_part_of_categories_json_is_ignored(tmp_path, categories, cause):
+    files = {"features.json": ["age", "city"], "categories.json": categories}
+    with pytest.raises(RefusedError, match=cause):
+        fed(tiny.identity(tmp_path, "n,2", files=files), {"id": [1], "age": [3], "city": [0]})
+
+
+def test_categories_follow_a_feature_to_a_column_of_another_name(tmp_path):
+    files = {"features.json": ["age", "store"], "categories.json": {"store": [10, 20]}}
+    model = tiny.identity(tmp_path / "one", "n,2", files=files)
+    assert fed(model, {"a": [3], "b": [20]}, column=["a", "b"])[0] == [[3, 1]]
+    with pytest.raises(RefusedError, match="one column"):
+        fed(model, {"v": [[3, 20]]}, column="v")
+    graph = "g (float[n] age, float[n] store) => (float[n] y) { y = Add(age, store) }"
+    model = tiny.save(tmp_path / "two", graph, files=files)
+    assert fed(model, {"age": [3], "shop": [20]}, column="store=shop")[0] == [4]
+
+
+def test_features_json_is_not_contradicted(tmp_path):
+    graph = "g (float[n,2] p, float[n,1] q) => (float[n,2] y) { y = Sub(p, q) }"
+    model = tiny.save(tmp_path, graph, files={"features.json": ["b", "a", "q"]})
+    columns = {"a": [5], "b": [7], "c": [9], "q": [1]}
+    assert fed(model, columns, column=["p=b", "p=a"])[0] == [[6, 4]]
+    with pytest.raises(RefusedError, match="has the order 'b', 'a'"):
+        fed(model, columns, column="p=[ab]")
+    with pytest.raises(RefusedError, match="names 'a'"):
+        fed(model, columns, column=["p=b", "p=c"])
+    with pytest.raises(RefusedError, match="'a' twice"):
+        fed(tiny.identity(tmp_path, files={"features.json": ["a", "b", "A"]}), columns)
+
+
+def test_a_result_that_is_not_finite_names_the_cells_that_are_not(tmp_path):
+    model = tiny.linear(tmp_path, files={"labels.json": ["no", "yes"]})
+    columns = {
+        "a": [1, np.nan, 1, 1, 1, np.nan],
+        "b": ["1", "1", "-inf", "1", "x", "NaN"],
+        "c": [1, 1, 1, 1e300, 1, 1],
+    }
+    errors = Scorer(model, column="*")(pa.table(columns))["error"].to_pylist()
+    assert errors[0] is None
+    causes = ["'a' holds NaN", "'b' holds infinity", "'c' holds infinity, or a number too large"]
+    causes += ["'b' holds 'x'", "'a' holds NaN. Column 'b' holds NaN"]
+    for error, cause in zip(errors[1:], causes, strict=True):
+        assert error.startswith(f"Column {cause}")
+    errors = Scorer(model)(pa.table({"v": [[1, 2, 3], [1, np.nan, 3]]}))["error"].to_pylist()
+    assert errors[0] is None
+    assert errors[1].startswith("Column 'v' holds NaN")

@@ -1,10 +1,13 @@
 """A tabular model as corert runs it: numbers in and out, and metadata that explains them.
 
 corert.categories       {input: [strings]}. The input is an index into its list, or -1.
+corert.categorical      {input: [places]}. Numbers that trees split by category, and so are codes.
 corert.labels           The class labels.
-corert.label            The output that is an index into them.
+corert.label            The output that is an index into them, or has one for each target.
 corert.probabilities    The output with a probability for each, which ZipMap would have made a map.
 corert.accepts_missing  {input: code} for those that handle missing values; null stands for NaN.
+
+An output that is a sequence, with a tensor for each target, becomes NAME_0, NAME_1 and so on.
 """
 
 import json
@@ -16,6 +19,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from corert.compiler.ops.ml import DOMAIN
+from corert.compiler.ops.ml_categorical import categorical_features
 from corert.compiler.ops.ml_strings import Strings
 from corert.compiler.source import Source
 from corert.compiler.translator import in_order
@@ -45,11 +49,14 @@ def tabular_view(source: Source) -> Source:
 class _View:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.graph = graph
+        _drop_class_lists(graph)
+        _split_sequences(graph)
         self.nodes = in_order(list(graph.node))
         self.producers = {name: node for node in self.nodes for name in node.output}
         self.strings = Strings(graph)
 
     def rewrite(self) -> dict[str, Any]:
+        categorical = categorical_features(self.graph, self.nodes)
         for node in self.nodes:
             self.strings.convert(node)
         missing = self._numbers_that_may_be_missing()
@@ -66,9 +73,8 @@ class _View:
                 if markers := [text for text in (*imputed, *_MISSING_CATEGORIES) if text in known]:
                     missing[value.name] = known.index(markers[0])
                 self._encode_input(value, codes)
-        return metadata | {
-            k: v for k, v in (("categories", categories), ("accepts_missing", missing)) if v
-        }
+        found = {"categories": categories, "categorical": categorical, "accepts_missing": missing}
+        return metadata | {key: value for key, value in found.items() if value}
 
     def _numbers_that_may_be_missing(self) -> dict[str, int | None]:
         handled: set[str] = set()
@@ -122,7 +128,12 @@ class _View:
             }
             self._index_output(label, classes)
             scores = [value.name for value in self.graph.output if value.name != label.name]
-            if len(scores) == 1 and scores[0] not in _margins(self.nodes):
+            targets = [size.dim_value for size in label.type.tensor_type.shape.dim[1:]]
+            if (
+                len(scores) == 1
+                and max(targets, default=1) <= 1
+                and scores[0] not in _margins(self.nodes)
+            ):
                 metadata["probabilities"] = scores[0]
         return metadata
 
@@ -176,6 +187,52 @@ class _View:
             helper.make_node("LabelEncoder", [inner], [value.name], domain=DOMAIN, **places)
         )
         value.type.tensor_type.elem_type = TensorProto.INT64
+
+
+def _drop_class_lists(graph: onnx.GraphProto) -> None:
+    """skl2onnx can add the classes as an output of text or a sequence. It is no row's result."""
+    nodes = in_order(list(graph.node))
+    varying = {value.name for value in graph.input} - {each.name for each in graph.initializer}
+    for node in nodes:
+        if varying.intersection(node.input) or any(a.HasField("g") for a in node.attribute):
+            varying.update(node.output)
+    for value in list(graph.output):
+        text = value.type.tensor_type.elem_type == TensorProto.STRING
+        if value.name not in varying and (text or value.type.HasField("sequence_type")):
+            graph.output.remove(value)
+            _drop_makers(graph, value.name)
+
+
+def _drop_makers(graph: onnx.GraphProto, name: str) -> None:
+    """Remove the nodes that serve only to make this value."""
+    used = any(name in node.input for node in graph.node)
+    if not used and name not in (value.name for value in graph.output):
+        for node in [node for node in graph.node if list(node.output) == [name]]:
+            inputs = list(node.input)
+            graph.node.remove(node)
+            for each in inputs:
+                _drop_makers(graph, each)
+
+
+def _split_sequences(graph: onnx.GraphProto) -> None:
+    items = {}
+    for node in in_order(list(graph.node)):
+        if node.op_type == "SequenceConstruct":
+            items[node.output[0]] = list(node.input)
+        elif node.op_type == "Identity" and node.input[0] in items:
+            items[node.output[0]] = items[node.input[0]]
+    for value in list(graph.output):
+        if value.name in items:
+            name, element = value.name, value.type.sequence_type.elem_type.tensor_type.elem_type
+            for target, item in enumerate(items[name]):
+                graph.node.append(helper.make_node("Identity", [item], [f"{name}_{target}"]))
+                graph.output.append(
+                    helper.make_tensor_value_info(
+                        f"{name}_{target}", element or TensorProto.FLOAT, None
+                    )
+                )
+            graph.output.remove(value)
+            _drop_makers(graph, name)
 
 
 def _margins(nodes: Sequence[onnx.NodeProto]) -> set[str]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corert.errors import RefusedError
+from corert.numerals import numeral_advice, plain_numerals
 from corert.storage.sources.base import Handle, Rows
 from corert.storage.sources.listing import some
 
@@ -48,7 +49,7 @@ def _parse_type(given: str, name: str) -> pa.DataType:
     return kind
 
 
-def apply_types(rows: Rows, schema: pa.Schema, decimal: str) -> Rows:
+def apply_types(rows: Rows, schema: pa.Schema, decimal: str | None) -> Rows:
     table = rows.table
     problems: dict[int, str] = {}
     for position, name in enumerate(table.column_names):
@@ -71,13 +72,14 @@ def apply_types(rows: Rows, schema: pa.Schema, decimal: str) -> Rows:
     return Rows(table, pa.array(errors, pa.string()))
 
 
-def _prepared(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
+def _prepared(cells: pa.Array, kind: pa.DataType, decimal: str | None) -> pa.Array:
     cells = pc.utf8_trim_whitespace(cells)
     cells = pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
-    if decimal == "comma" and (pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
-        # 1.234 may then mean a thousand and more, so a point must not parse.
-        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-    return cells
+    return plain_numerals(cells, decimal) if _is_number(kind) else cells
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_integer(kind)
 
 
 def _parses(cells: pa.Array, kind: pa.DataType) -> bool:
@@ -99,10 +101,10 @@ def _bad_cells(cells: pa.Array, kind: pa.DataType, offset: int) -> Iterator[int]
     yield from _bad_cells(cells[half:], kind, offset + half)
 
 
-def _problem(name: str, value: str, kind: pa.DataType, decimal: str) -> str:
+def _problem(name: str, value: str, kind: pa.DataType, decimal: str | None) -> str:
     advice = ""
     if pa.types.is_temporal(kind):
         advice = "; dates must be written like 2026-01-31"
-    elif decimal == "point" and re.fullmatch(r"\s*-?\d+,\d+\s*", value):
-        advice = "; for a decimal comma give --decimal comma"
+    elif _is_number(kind):
+        advice = numeral_advice(value, decimal)
     return f"column {name!r}: {value[:60]!r} is not a {kind}{advice}"

@@ -40,8 +40,10 @@ class ReadOptions:
     skip_rows: int | None = _option(
         None, "Lines above a CSV file's table. Default: detected.", "LINES"
     )
-    decimal: Literal["point", "comma"] = _option(
-        "point", "The decimal mark in CSV columns that --type makes numbers."
+    decimal: Literal["point", "comma"] | None = _option(
+        None,
+        "The decimal mark of features that are text, and of columns that --type makes numbers. "
+        "With it, thousands separators are read too. Default: point, and no separators.",
     )
     encoding: str = _option(
         "utf-8", "The encoding of CSV and JSON Lines files, such as cp1252 or utf-16.", "NAME"
@@ -50,8 +52,7 @@ class ReadOptions:
     def parsing(self) -> dict[str, Any]:
         """The settings given that affect the values read, for a job's fingerprint."""
         default = ReadOptions()
-        return {
-            name: getattr(self, name)
-            for name in _PARSING
-            if getattr(self, name) != getattr(default, name)
-        }
+        given = {name: getattr(self, name) for name in _PARSING}
+        # A point reads more cells than the default does, but none as another number.
+        given["decimal"] = "comma" if self.decimal == "comma" else None
+        return {name: value for name, value in given.items() if value != getattr(default, name)}

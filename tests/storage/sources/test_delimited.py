@@ -126,14 +126,14 @@ def test_what_is_ambiguous_is_refused(path, content, advice):
 
 
 def test_types_that_the_user_gives(path):
-    content = "id;f1;day\n007; 1,5;2026-01-31\n8;NA;\n9;1.234;2026-01-31\n10;2;31/01/2026\n"
+    content = "id;f1;day\n007; 1,5;2026-01-31\n8;NA;\n9;1.23;2026-01-31\n10;2;31/01/2026\n"
     rows, errors = read_text(path, content, type=("f*=float32", "day=date"), decimal="comma")
     assert rows[:2] == [
         {"id": "007", "f1": 1.5, "day": date(2026, 1, 31)},
         {"id": "8", "f1": None, "day": None},
     ]
     assert errors[:2] == [None, None]
-    assert "'1.234' is not a float" in errors[2]
+    assert "'1.23' is not a float" in errors[2]
     assert "'31/01/2026'" in errors[3]
     assert "--decimal comma" in read(path, type=("f1=float64",))[1][0]
     for wrong, message in (("f1=real", "COLUMN=TYPE"), ("g*=int8", "fits no column")):
