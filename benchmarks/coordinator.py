@@ -137,7 +137,7 @@ class SimulatedPool:
             name = part_name(whole.name, whole.identity, whole.start)
             part = Part(f"{next(self._order):032x}", name, "settings", (whole,), 0, 0, False)
             self.store.objects[part.staged_name] = (b"", 0)
-            outcome.sealed.append(Sealed(part, part.rows, 0, Tally()))
+            outcome.sealed.append(Sealed(part, part.rows, 0, 0, Tally()))
 
     def _deliver(self):
         with self._changed:
@@ -156,6 +156,9 @@ class SimulatedPool:
     def seconds_in_model(self, worker):
         return 0.0
 
+    def seconds_since_download(self, worker):
+        return float("inf")
+
 
 def simulate(workers, files, speed):
     store, events, nothing = SlowStore(speed), SimpleQueue(), pa.schema([])
@@ -163,7 +166,6 @@ def simulate(workers, files, speed):
     listed = [InputFile(f"{n}.parquet", f"in/{n}.parquet", 1 << 24, "1-1") for n in range(files)]
     inputs = Inputs(
         {file.path: file for file in listed},
-        lambda name: True,
         lambda files: [Layout(nothing, FILE_ROWS)] * len(files),
     )
     settings = Settings({}, nothing, nothing, "model", "model", "settings")
@@ -173,7 +175,7 @@ def simulate(workers, files, speed):
     ):
         output = Output(store, lease)
         planning = time.monotonic()
-        plan = plan_work([], settings.key, inputs)
+        plan = plan_work([], settings, inputs)
         planning = time.monotonic() - planning
         began, cpu = pool.now(), time.process_time()
         committer = Committer(output, settings, True, events)
@@ -186,7 +188,7 @@ def simulate(workers, files, speed):
     parts = Ledger.read(store).visible
     assert sum(part.rows for part in parts) == files * FILE_ROWS
     assert all(part.name in store.objects for part in parts)
-    assert not plan_work(parts, settings.key, inputs).spans
+    assert not plan_work(parts, settings, inputs).spans
     return {
         "busy": round(files * FILE_SECONDS / (workers * seconds), 4),
         "simulated_seconds": round(seconds, 1),

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from corert.cli_arguments import build_parser, job_settings
-from corert.errors import CorertError, RefusedError
+from corert.errors import CorertError, NotYetError, RefusedError
 from corert.job.spec import JobSpec, make_spec
 
 if TYPE_CHECKING:
@@ -73,12 +73,14 @@ def _start_lightly() -> None:
 
 
 def _fail(error: CorertError, words: list[str]) -> int:
-    from corert.storage.filesystem import redact
+    from corert.job.report import failure_fields
 
-    report = getattr(error, "report", None)
+    about, report = failure_fields(error), error.report
     if report is not None:
         _show(report, "--json" in words)
-    print(f"corert: {redact(str(error))}", file=sys.stderr)
+    elif "--json" in words:
+        print(json.dumps(about), flush=True)
+    print(f"corert: {about['failure']}", file=sys.stderr)
     return error.exit_status
 
 
@@ -120,10 +122,15 @@ def _submit(spec: JobSpec, as_json: bool) -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     ending = run_on_cluster(spec, None, lambda text: print(text, file=sys.stderr))
-    if ending.report:
-        _show(Report.from_dict(ending.report), as_json)
+    fields = ending.report or {}
+    report = Report.from_dict(fields) if "rows" in fields else None
     if ending.exit_status:
-        raise (RefusedError if ending.exit_status == 2 else CorertError)(ending.message)
+        refusal = NotYetError if fields.get("retryable") else RefusedError
+        error = (refusal if ending.exit_status == 2 else CorertError)(ending.message)
+        error.report = report
+        raise error
+    if report:
+        _show(report, as_json)
 
 
 def _show(report: "Report", as_json: bool) -> None:

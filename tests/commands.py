@@ -33,7 +33,8 @@ def corert(*words, status=0):
 
 
 def score(input, output, *options, status=0):
-    return corert("score", input, output, "--model", CHURN, *options, status=status)
+    model = [] if "--model" in options else ["--model", CHURN]
+    return corert("score", input, output, *model, *options, status=status)
 
 
 def customers(start=0, stop=None):

@@ -4,18 +4,25 @@ import errno
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from corert.columns.batch import BadRowError
-from corert.errors import CorertError, RefusedError
-from corert.storage.filesystem import redact, resolve, retry
+from corert.columns.download_clock import wait_for_download
+from corert.errors import CorertError, NotYetError, RefusedError
+from corert.storage.filesystem import in_parallel, redact, resolve, retry, stat_on
+from corert.storage.identity import Stat, file_stat
+
+T = TypeVar("T")
 
 LARGEST_BYTES = 256 << 20
 TOO_LARGE = f"The image file is larger than {LARGEST_BYTES >> 20} MiB."
 NOT_ALLOWED = "The path points outside the places given with --allow."
 _NOT_FOUND = "The image file does not exist."
+MISSING = Stat(0, 0.0, "missing")
 _IN_FLIGHT = 8
+_LOOK_UPS = 32
 _LONGEST_KEY = 1024
 
 
@@ -37,7 +44,8 @@ class Fetcher:
             elif scheme == "file" and path and Path(path).expanduser().is_dir():
                 self._folders.append(Path(path).expanduser().resolve())
             else:
-                raise RefusedError(
+                # A day's folder may be late.
+                raise (NotYetError if scheme == "file" and path else RefusedError)(
                     f"--allow {redact(place)!r} is not an existing folder, "
                     "an s3:// or gs:// prefix, or an http:// or https:// address."
                 )
@@ -51,34 +59,57 @@ class Fetcher:
         if not any(isinstance(cell, str) for cell in cells):
             yield from ((lambda cell=cell: cell) for cell in cells)
             return
-        from concurrent.futures import Future, ThreadPoolExecutor
+        from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(_IN_FLIGHT, "corert-fetch") as pool:
-            pending: deque[Future[Any]] = deque()
+            pending: deque[Callable[[], Any]] = deque()
             for cell in cells:
-                pending.append(pool.submit(self._read, cell))
+                result = pool.submit(self._read, cell).result
+                on_web = isinstance(cell, str) and _split(cell)[0] in ("http", "https")
+                pending.append(partial(wait_for_download, result) if on_web else result)
                 if len(pending) > 2 * _IN_FLIGHT:
-                    yield pending.popleft().result
+                    yield pending.popleft()
             while pending:
-                yield pending.popleft().result
+                yield pending.popleft()
+
+    def stats(self, cells: Sequence[str | None]) -> list[Stat | None]:
+        """The state of the file or object that each cell names. None for any other cell."""
+        distinct = list(set(cells))
+        found = in_parallel(self._stat, distinct, _LOOK_UPS if self._buckets else 1)
+        return list(map(dict(zip(distinct, found, strict=True)).get, cells))
+
+    def _stat(self, cell: str | None) -> Stat | None:
+        scheme, path = _split(cell or "")
+        try:
+            if scheme == "file":
+                return self._on_file(path, lambda file: file_stat(file.stat()))
+            return stat_on(self._bucket_of(scheme, path), path) or MISSING
+        except BadRowError as error:
+            return MISSING if str(error) == _NOT_FOUND else None
 
     def _read(self, cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
         scheme, path = _split(cell)
         if scheme == "file":
-            return self._read_file(path)
+            return self._on_file(path, _read_file)
         if scheme in ("http", "https") and self._sites:
             from corert.columns.web import download
 
             return download(cell.strip(), self._sites, self._timeout)
+        return _read_object(self._bucket_of(scheme, path), path)
+
+    def _bucket_of(self, scheme: str, path: str) -> Any:
+        """The allowed place alone chooses the server."""
         if not {"", ".", ".."} & set(path.split("/")):
             for prefix, place in self._buckets.items():
                 if f"{scheme}://{path}".startswith(prefix):
-                    return _read_object(place, path)
+                    if len(path.partition("/")[2].encode()) > _LONGEST_KEY:
+                        raise BadRowError(_NOT_FOUND)
+                    return resolve(place)[0]
         raise BadRowError(NOT_ALLOWED)
 
-    def _read_file(self, name: str) -> bytes:
+    def _on_file(self, name: str, action: Callable[[Path], T]) -> T:
         """A relative path starts at the working folder, or else at an allowed one."""
         if not name or "\0" in name:
             raise BadRowError("The image's path is empty or malformed.")
@@ -89,9 +120,7 @@ class Fetcher:
             raise BadRowError(NOT_ALLOWED)
         try:
             for path in filter(Path.is_file, paths):
-                if path.stat().st_size > LARGEST_BYTES:
-                    raise BadRowError(TOO_LARGE)
-                return path.read_bytes()
+                return action(path)
         except OSError as error:
             if error.errno in (errno.EACCES, errno.ENAMETOOLONG):
                 raise BadRowError(f"The image file cannot be read: {error.strerror}.") from None
@@ -104,9 +133,14 @@ def _split(place: str) -> tuple[str, str]:
     return (scheme.strip().lower(), rest) if separator else ("file", place)
 
 
-def _read_object(place: str, path: str) -> bytes:
-    """The allowed place alone chooses the server. A failure of storage is not the row's."""
-    filesystem, _ = resolve(place)
+def _read_file(path: Path) -> bytes:
+    if path.stat().st_size > LARGEST_BYTES:
+        raise BadRowError(TOO_LARGE)
+    return path.read_bytes()
+
+
+def _read_object(filesystem: Any, path: str) -> bytes:
+    """A failure of storage is not the row's."""
 
     def read() -> bytes:
         with filesystem.open_input_file(path) as file:
@@ -114,8 +148,6 @@ def _read_object(place: str, path: str) -> bytes:
                 raise BadRowError(TOO_LARGE)
             return file.read()
 
-    if len(path.partition("/")[2].encode()) > _LONGEST_KEY:
-        raise BadRowError(_NOT_FOUND)
     try:
         return retry(read, f"read the image {path}")
     except FileNotFoundError:

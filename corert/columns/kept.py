@@ -60,3 +60,16 @@ def check_names(kept: Sequence[str], results: Sequence[str]) -> None:
                 "--output-prefix, such as --output-prefix predicted_, or leave that column out "
                 "by naming the others with --keep."
             )
+
+
+def check_partition_keys(keys: Sequence[str], results: Sequence[str]) -> None:
+    """The output mirrors folders named key=value, and readers show a key in place of a column."""
+    taken = {name.casefold() for name in results}
+    for key in keys:
+        if key.casefold() in taken:
+            prefix = "Rename the results with --output-prefix, such as --output-prefix predicted_"
+            remedy = "Rename" if key.casefold() == ERROR.name else f"{prefix}, or rename"
+            raise RefusedError(
+                f"The output would lie in folders named {key}=..., and its readers would show that "
+                f"key in place of the result {key!r}. {remedy} the folders."
+            )

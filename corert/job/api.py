@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import replace
 from typing import Any
 
+from corert.errors import CorertError
 from corert.job.report import Report
 from corert.job.spec import JobSpec, make_spec
 
@@ -28,6 +29,18 @@ def run(spec: JobSpec) -> Report:
     if spec.output is not None:
         return Runner(spec).run()
     with tempfile.TemporaryDirectory(prefix="corert-output-") as folder:
-        report = Runner(replace(spec, output=folder)).run()
-        report.table, report.output = report.to_arrow(), None
+        try:
+            return _holding_its_rows(Runner(replace(spec, output=folder)).run())
+        except CorertError as error:
+            if error.report:
+                _holding_its_rows(error.report)
+            raise
+
+
+def _holding_its_rows(report: Report) -> Report:
+    """For a run whose output folder is about to be deleted."""
+    import pyarrow as pa
+
+    report.table = report.to_arrow() if report.parts else pa.table({})
+    report.output = None
     return report

@@ -8,24 +8,30 @@ from pathlib import Path
 import pyarrow as pa
 
 from corert.columns.kept import ERROR, has_earlier_errors
-from corert.errors import CorertError, RefusedError
+from corert.errors import CorertError, NotYetError, RefusedError
 from corert.job.cpus import allowed_cpus
+from corert.job.naming import name_data_in_memory, name_files
+from corert.job.periods import period_of
 from corert.job.work import InputChangedError
-from corert.storage.filesystem import in_parallel, retry
+from corert.storage.filesystem import StorageError, in_parallel, is_remote, retry
 from corert.storage.folder import Folder
-from corert.storage.sources import InputFile, Layout, Source
+from corert.storage.ledger import Ledger
+from corert.storage.sources import Cursor, InputFile, Layout, Source, unify_schemas
+from corert.storage.sources.base import UnreadableFileError
+from corert.storage.sources.formats import format_of
+from corert.storage.sources.listing import some
 from corert.storage.sources.source import MemorySource
 
-_SCHEMES = {"s3": "s3://", "gcs": "gs://"}
 _REMOTE_THREADS = 256
 _LARGE_FILE_BYTES = 4 << 20
 _SAMPLE_ROWS = 16
+_NOTHING = Layout(pa.schema([]), rows=0)
 
 
 class Catalog:
-    def __init__(self, source: Source, output: Folder | None) -> None:
+    def __init__(self, source: Source, output: Folder | None, ledger: Ledger | None = None) -> None:
+        """The `ledger` says how the output has named files so far."""
         self.source = source
-        scheme = _SCHEMES.get(source.filesystem.type_name, "")
         same_store = output and output.filesystem.type_name == source.filesystem.type_name
         exclude = _as_seen_from(source.root, output) if output and same_store else None
         if exclude and f"{source.root}/".startswith(f"{exclude}/"):
@@ -35,16 +41,33 @@ class Catalog:
             )
         listing = retry(lambda: source.list(exclude), f"list {source}")
         if not listing.files:
-            raise RefusedError(f"The input {source} holds no data files. Nothing was changed.")
-        in_memory = isinstance(source, MemorySource)
-        self.files = {"memory" if in_memory else scheme + f.path: f for f in listing.files}
+            raise NotYetError(f"The input {source} holds no data files. Nothing was changed.")
+        parts = ledger.parts.values() if ledger else ()
+        known = [extent for part in parts for extent in part.extents]
+        root = f"{source.scheme}{source.root.rstrip('/')}/"
+        self.in_memory, self.period = isinstance(source, MemorySource), period_of(root)
+        self.files = (
+            name_data_in_memory(listing.files[0], known)
+            if self.in_memory
+            else name_files({source.scheme + f.path: f for f in listing.files}, root, known)
+        )
         """By whole path, in order."""
+        self.listed = set(self.files)
+        """Their paths, and those of the files that were set aside."""
+        self.unreadable: dict[str, str] = {}
+        """By name, why the rows of each of these files cannot be counted."""
+        self._had_rows = {extent.path for extent in known if extent.rows}
         self.notes = listing.notes
         self.layouts: dict[str, Layout] = {}
         """By name."""
         self._last_schema = pa.schema([])
 
+    @property
+    def of_pictures(self) -> bool:
+        return format_of(next(iter(self.files.values())).name) == "images"
+
     def describe(self, files: list[InputFile]) -> list[Layout]:
+        """A file that is unreadable seems to have no rows, until it is set aside."""
         new = [file for file in files if file.name not in self.layouts]
         in_parallel(self._describe, new, self._threads_to_describe(new))
         return [self.layouts[file.name] for file in files]
@@ -59,8 +82,16 @@ class Catalog:
         return min(_REMOTE_THREADS, 2 * allowed_cpus()) if scans else _REMOTE_THREADS
 
     def _describe(self, file: InputFile) -> None:
-        with watching(self.source, file, file.path):
-            layout = retry(lambda: self.source.describe(file), f"read {file.name}")
+        try:
+            with watching(self.source, file, file.path):
+                layout = retry(lambda: self.source.describe(file), f"read {file.name}")
+        except UnreadableFileError as error:
+            self.unreadable[file.name], layout = str(error), _NOTHING
+        if not file.size and not layout.rows and self.source.scheme + file.path in self._had_rows:
+            self.unreadable[file.name] = (
+                f"{file.name} had rows and is now empty (0 bytes), as after a failed write. Its "
+                "results stay. Write it again, or delete it and give --vanished drop."
+            )
         if has_earlier_errors(schema := layout.schema):
             # The table's metadata is lost when schemas are unified, and the column's is not.
             layout = replace(layout, schema=schema.set(schema.get_field_index(ERROR.name), ERROR))
@@ -71,16 +102,65 @@ class Catalog:
         self.layouts[file.name] = layout
         self.notes += layout.notes
 
+    def set_aside_unreadable(self) -> bool:
+        """Whether there were any among `files`."""
+        readable = {p: file for p, file in self.files.items() if file.name not in self.unreadable}
+        if not readable:
+            raise RefusedError(self.unreadable[min(self.unreadable)])
+        changed, self.files = len(readable) < len(self.files), readable
+        return changed
+
+    def schema(self) -> pa.Schema:
+        """One that holds the columns of all files."""
+        layouts = self.describe(list(self.files.values()))
+        self.set_aside_unreadable()
+        # An empty file's columns hold nothing, and its types are often a writer's guess.
+        schemas = [one.schema for one in layouts if one.rows]
+        schemas = schemas or [one.schema for one in layouts if one.schema.names][:1]
+        if not schemas:
+            names = some([file.name for file in self.files.values()])
+            raise NotYetError(f"The input has no rows and no column names: {names} is empty.")
+        return unify_schemas(schemas)
+
     def has_no_rows(self) -> bool:
         return not any(self.describe([file])[0].rows for file in self.files.values())
 
     def sample(self, schema: pa.Schema) -> pa.Table:
-        for file in self.files.values():
-            layout = self.describe([file])[0]
-            with self.source.open(file, layout, schema) as cursor:
-                for rows in cursor.read(0, min(layout.rows, _SAMPLE_ROWS)):
-                    return rows.table
-        return pa.Table.from_batches([], schema)
+        tables = (
+            table for path in self.files for table in self.read(path, schema, 0, _SAMPLE_ROWS)
+        )
+        return next(tables, pa.Table.from_batches([], schema))
+
+    def read(self, path: str, schema: pa.Schema, start: int, most: float) -> Iterator[pa.Table]:
+        file = self.files[path]
+        layout = self.describe([file])[0]
+        row, stop = start, int(min(layout.rows, start + most))
+        with self.source.open(file, layout, schema) as cursor:
+            while row < stop:
+                table = self._read_from(path, cursor, row, stop)
+                row += len(table)
+                yield table
+
+    def take(self, path: str, schema: pa.Schema, rows: list[int]) -> pa.Table:
+        """The rows with these numbers, which ascend."""
+        file = self.files[path]
+        with self.source.open(file, self.describe([file])[0], schema) as cursor:
+            return pa.concat_tables(self._read_from(path, cursor, row, row + 1) for row in rows)
+
+    def _read_from(self, path: str, cursor: Cursor, start: int, stop: int) -> pa.Table:
+        with watching(self.source, self.files[path], path):
+            return retry(lambda: next(cursor.read(start, stop)), f"read {path}").table
+
+    def exist(self, paths: list[str]) -> list[bool]:
+        """For whole paths. A file that storage will not tell about is not called gone."""
+
+        def exists(path: str) -> bool:
+            try:
+                return self.source.stat(path) is not None
+            except StorageError:
+                return True
+
+        return in_parallel(exists, paths, _REMOTE_THREADS if any(map(is_remote, paths)) else 1)
 
 
 def _as_seen_from(root: str, output: Folder) -> str:

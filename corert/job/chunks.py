@@ -38,6 +38,13 @@ class Piece:
     reused: int = 0
 
     @property
+    def stale(self) -> np.ndarray:
+        """Row for row, whether the old result is out of date."""
+        extent, stale = self.span.extent, self.span.stale
+        places = np.arange(extent.start, extent.stop) + self.span.shift
+        return np.isin(places, () if stale is None else stale)
+
+    @property
     def errors(self) -> pa.Array | None:
         """Row for row, why it cannot go to the model."""
         assert self.rows is not None
@@ -83,14 +90,17 @@ class ChunkScorer:
             inputs = inputs.combine_chunks()
         starts = np.cumsum([0, *(piece.span.extent.rows for piece in pieces)])
         with self._stopwatch("hash"):
-            hashes = self._hasher.hash(inputs)
+            hashes = self._hasher.hash(inputs, table)
         merge = Merge(len(table), bound.result_schema)
         carried, reused = np.zeros((2, len(table)), bool)
         for piece, start in zip(pieces, starts, strict=False):
             if piece.output is not None:
                 old = piece.output.select(bound.result_schema.names)
-                good = np.flatnonzero(~_failed(old))
+                good = np.flatnonzero(~_failed(old) & ~piece.stale)
                 carried[merge.settle(start + good, old.take(good))] = True
+                if hashes is not None and piece.hashes is not None:
+                    # A picture may have changed since, and its old result must not pass for new.
+                    hashes[start + good] = piece.hashes[good]
             merge.fail(start, piece.errors)
         partition = split_partition(pieces[0].span.extent.name)[0]
         if hashes is not None and partition in self._task.reusable:
@@ -100,7 +110,7 @@ class ChunkScorer:
                 reused[merge.settle(rows[found], *tables)] = True
         results = merge.finish(inputs, partial(self._call_model, lots=self._lots(pieces, merge)))
         if hashes is not None and results["error"].null_count < len(results):
-            hashes[_failed(results)] = 0
+            hashes[_failed(results)] ^= 0xFF
         columns = [table[name] for name in bound.kept_columns] + results.columns
         output = pa.Table.from_arrays(columns, schema=bound.output_schema)
         for piece, start, stop in zip(pieces, starts, starts[1:], strict=False):

@@ -37,6 +37,7 @@ class AllRowsFailError(CorertError):
 class Totals:
     scored: int = 0
     reused: int = 0
+    new_errors: int = 0
     workers: int = 0
     stages: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
@@ -123,6 +124,7 @@ class Coordinator:
             self.commit(sealed.part)
             totals.scored += sealed.scored
             totals.reused += sealed.reused
+            totals.new_errors += sealed.new_errors
             totals.tally.merge(sealed.tally)
         totals.stages.update(outcome.stages)
         totals.counts.update(outcome.counts)

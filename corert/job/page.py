@@ -83,6 +83,7 @@ def _overview(report: Report) -> Markup:
         "errors": f"{report.errors:,}",
         "scored by the last run": f"{report.scored:,}",
         "reused": f"{report.reused:,}",
+        "removed": f"{report.removed:,}",
         "it took": duration(report.seconds),
     }
     boxes = (

@@ -2,15 +2,17 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Literal
+from typing import NamedTuple
+
+import numpy as np
 
 from corert.job.work import Span
 from corert.storage.names import order_key, split_partition
-from corert.storage.records import Extent, Part
+from corert.storage.records import Extent, Part, Settings
 from corert.storage.sources import InputFile, Layout
 from corert.storage.stored import StoredPart
 
@@ -18,22 +20,33 @@ SMALL_FILE_BYTES = 1 << 20
 MANY_FILES = 128
 """Small files share parts when a run has more than this many of them to do."""
 
+Describe = Callable[[list[InputFile]], list[Layout]]
+
+
+class Remainder(NamedTuple):
+    """Of an absent file whose other rows are back in the input."""
+
+    rows: np.ndarray
+    probes: str
+
 
 @dataclass(frozen=True)
 class Inputs:
-    """The input as it is now, and what the user said about the rest."""
+    """The input as it is now, and what is to become of the results of other files."""
 
     files: Mapping[str, InputFile]
     """By whole path."""
-    covers: Callable[[str], bool]
-    """Whether the filters admit a name. The results for other names are left alone."""
-    describe: Callable[[list[InputFile]], list[Layout]]
-    vanished: Literal["keep", "drop"] | None = None
+    describe: Describe
+    dropped: Collection[str] = ()
+    """The paths of the absent files whose results go. Those of the others stay."""
+    remainders: Mapping[str, Remainder] = field(default_factory=dict)
     retry_errors: bool = False
+    stale: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By part id, the places of rows to score again although their file is the same."""
     histories: Mapping[str, str] | None = None
     """With a sequence key: Extent.history, by path."""
-    mix_number: int = 0
-    """Parts with a lower one come from a mix that failed."""
+    retains: bool = False
+    """Whether results outlive their files, so that a key's history may lose its start."""
 
 
 @dataclass
@@ -55,13 +68,13 @@ class Plan:
         return bool(self.obsolete) or not all(part.visible for part in self.standing)
 
 
-def plan_work(parts: list[Part], settings: str, inputs: Inputs) -> Plan:
-    """`parts` are the ledger's, the oldest first, and `settings` is the key of this run's."""
+def plan_work(parts: list[Part], settings: Settings, inputs: Inputs) -> Plan:
+    """`parts` are the ledger's, the oldest first, and `settings` are this run's."""
     return _Planner(parts, settings, inputs).plan()
 
 
 class _Planner:
-    def __init__(self, parts: list[Part], settings: str, inputs: Inputs) -> None:
+    def __init__(self, parts: list[Part], settings: Settings, inputs: Inputs) -> None:
         self._parts = parts
         self._settings = settings
         self._inputs = inputs
@@ -80,11 +93,11 @@ class _Planner:
         return self._plan
 
     def _judge(self, part: Part) -> None:
-        if part.settings != self._settings:
+        if part.settings != self._settings.key:
             self._plan.obsolete.append(part)
             return
-        retried = self._inputs.retry_errors and part.errors > 0
-        failed = part.mix_number < self._inputs.mix_number
+        retried = (self._inputs.retry_errors and part.errors > 0) or part.id in self._inputs.stale
+        failed = part.mix_number < self._settings.mix_number
         holds = [
             self._holds(extent, retried) and not (failed and extent.path in self._inputs.files)
             for extent in part.extents
@@ -93,11 +106,13 @@ class _Planner:
             self._claim(extent) if good else []
             for extent, good in zip(part.extents, holds, strict=True)
         ]
-        if not retried and gaps == [[extent] for extent in part.extents]:
+        thinned = any(extent.path in self._inputs.remainders for extent in part.extents)
+        if not (retried or thinned) and gaps == [[extent] for extent in part.extents]:
             self._plan.standing.append(part)
             return
         self._retire(part, gaps, retried)
-        if part.hashed and not failed and not all(holds) and self._inputs.histories is None:
+        replaced = thinned or not all(holds)
+        if part.hashed and not failed and replaced and self._inputs.histories is None:
             partition = part.name.rpartition("/")[0]
             self._plan.reusable.setdefault(partition, []).append(StoredPart.of(part))
 
@@ -107,15 +122,15 @@ class _Planner:
         file = inputs.files.get(extent.path)
         if file is None:
             # Results that were only ever staged may double others, and nobody has seen them.
-            kept = inputs.vanished == "keep" or not inputs.covers(extent.name)
-            return kept and (extent.path, extent.identity) in self._shown
+            shown = (extent.path, extent.identity) in self._shown
+            return shown and extent.path not in inputs.dropped
         if (file.name, file.identity) != (extent.name, extent.identity):
             return False
         if inputs.histories is None:
             return True
         history = inputs.histories[extent.path]
         # Retention takes a key's oldest files away, and its later results stay as they were.
-        shortened = inputs.vanished == "keep" and extent.history.endswith(history)
+        shortened = inputs.retains and extent.history.endswith(history)
         return not retried and (shortened or extent.history == history)
 
     def _claim(self, extent: Extent) -> list[Extent]:
@@ -132,7 +147,11 @@ class _Planner:
         for extent, gaps in zip(part.extents, carried, strict=True):
             file = self._inputs.files.get(extent.path) if retried else None
             shift = offset - extent.start
-            self._plan.spans += [Span(gap, file, carried=stored, shift=shift) for gap in gaps]
+            stale = self._inputs.stale.get(part.id)
+            for gap in gaps:
+                span = Span(gap, file, carried=stored, shift=shift, stale=stale, run=part.run)
+                remainder = self._inputs.remainders.get(extent.path)
+                self._plan.spans += _thinned(span, remainder) if remainder else [span]
             offset += extent.rows
 
     def _add_unread_rows(self) -> None:
@@ -149,7 +168,8 @@ class _Planner:
         for path, layout in layouts.items():
             file, history = inputs.files[path], (inputs.histories or {}).get(path, "")
             whole = Extent(path, file.name, file.identity, layout.rows, 0, layout.rows, history)
-            spans += [Span(gap, file, layout) for gap in _gaps(whole, self._covered[path])]
+            gaps = _gaps(whole, self._covered[path])
+            spans += [Span(gap, file, layout, run=self._settings.run) for gap in gaps]
 
     def _arrange(self) -> None:
         """Put the spans in order among the standing parts, and say which may share a part."""
@@ -169,10 +189,26 @@ class _Planner:
             return
         many = len({span.extent.path for span in plan.spans}) > MANY_FILES
         plan.spans = [
-            replace(span, joins=isinstance(before, Span) and _may_join(before, span, many))
+            replace(span, joins=isinstance(before, Span) and self._may_join(before, span, many))
             for before, span in pairwise([None, *(owner for _, owner in line)])
             if isinstance(span, Span)
         ]
+
+    def _may_join(self, before: Span, span: Span, many: bool) -> bool:
+        # A run that has yet to pass the error limit is judged by its own parts.
+        unsettled = (self._settings.run, *self._settings.failed_runs)
+        if before.run != span.run and (before.run in unsettled or span.run in unsettled):
+            return False
+        if before.extent.path == span.extent.path:
+            return before.extent.stop == span.extent.start
+        if split_partition(before.extent.name)[0] != split_partition(span.extent.name)[0]:
+            return False
+        return all(
+            one.extent.file_rows == 1
+            or one.file is None
+            or (many and one.file.size < SMALL_FILE_BYTES)
+            for one in (before, span)
+        )
 
 
 def _gaps(extent: Extent, covered: list[tuple[int, int]]) -> Iterator[Extent]:
@@ -190,12 +226,10 @@ def _gaps(extent: Extent, covered: list[tuple[int, int]]) -> Iterator[Extent]:
         yield extent.between(row, extent.stop)
 
 
-def _may_join(before: Span, span: Span, many: bool) -> bool:
-    if before.extent.path == span.extent.path:
-        return before.extent.stop == span.extent.start
-    if split_partition(before.extent.name)[0] != split_partition(span.extent.name)[0]:
-        return False
-    return all(
-        one.extent.file_rows == 1 or one.file is None or (many and one.file.size < SMALL_FILE_BYTES)
-        for one in (before, span)
-    )
+def _thinned(span: Span, remainder: Remainder) -> list[Span]:
+    """The rows that stay are numbered anew, so they no longer stand for that file."""
+    extent = span.extent
+    rows = remainder.rows[slice(*np.searchsorted(remainder.rows, [extent.start, extent.stop]))]
+    rest = extent.between(extent.start, extent.start + len(rows))
+    rest = rest._replace(identity=f"{extent.identity} rest", probes=remainder.probes)
+    return [replace(span, extent=rest, picks=rows + span.shift)] if len(rows) else []

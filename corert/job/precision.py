@@ -41,7 +41,7 @@ def with_precision(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -
                 _forced_failure(spec, "an earlier run had a row outside the tolerance")
             )
     bound = prepared.bound.with_mix(choice.mix, choice.least_tokens)
-    notes = prepared.notes + _left_behind(spec, replace(prepared, settings=settings), ledger)
+    notes = prepared.notes + _left_behind(replace(prepared, settings=settings), ledger)
     return replace(prepared, bound=bound, settings=settings, notes=notes)
 
 
@@ -102,16 +102,17 @@ def _rows_key(prepared: "Prepared") -> object:
     return [(file.path, file.identity) for file in prepared.files]
 
 
-def _left_behind(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -> list[str]:
+def _left_behind(prepared: "Prepared", ledger: Ledger | None) -> list[str]:
     """Results are never deleted without a replacement, even those of a mix that failed."""
     settings, names = prepared.settings, {file.name for file in prepared.files}
+    staying = {extent.path for part in prepared.plan.standing for extent in part.extents}
+    staying.update(span.extent.path for span in prepared.plan.spans)
     rows = sum(
         extent.rows
         for part in (ledger.visible if ledger else ())
         if part.settings == settings.key and part.mix_number < settings.mix_number
         for extent in part.extents
-        if extent.name not in names
-        and not (spec.vanished == "drop" and prepared.source.covers(extent.name))
+        if extent.name not in names and extent.path in staying
     )
     note = (
         f"{rows:,} rows come from a mix that later failed a check. They cannot be scored again "

@@ -4,26 +4,39 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from corert.columns.bound import BoundScorer
+from corert.columns.kept import check_partition_keys
 from corert.columns.scorer import Scorer
-from corert.errors import ModelError, RefusedError
+from corert.errors import ModelError, NotYetError, RefusedError
 from corert.job.catalog import Catalog
-from corert.job.planner import Inputs, Plan, plan_work
+from corert.job.differences import differences
+from corert.job.pictures_behind_paths import changed_pictures
+from corert.job.planner import Describe, Inputs, Plan, plan_work
+from corert.job.report_units import counted
+from corert.job.row_keys import RowKeys
 from corert.job.sequences import Sequences
 from corert.job.spec import JobSpec
+from corert.job.upgrade import renamed_versions, with_todays_identities
+from corert.job.vanished import (
+    Vanished,
+    held_by_path,
+    under_other_settings,
+    under_the_same_settings,
+)
 from corert.precision.checks import Checks
 from corert.storage.filesystem import redact
 from corert.storage.folder import Folder
 from corert.storage.ledger import Ledger
 from corert.storage.output import refuse_strangers
-from corert.storage.records import Settings
+from corert.storage.records import Part, Settings
 from corert.storage.sources import InputFile, Layout, Source, check_file, open_source, unify_schemas
 from corert.storage.sources.listing import some
-from corert.storage.sources.partitions import without_partition_keys
+from corert.storage.sources.partitions import partition_keys
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,12 @@ class Prepared:
     plan: Plan
     sequences: Sequences | None
     notes: list[str]
+    amended: list[Part]
+    """Parts that the plan knows better than the ledger does. They are to be recorded again."""
+    removed: int
+    """The rows that carrying out the plan takes away with nothing in their place."""
+    unreadable: dict[str, str]
+    """Why each of these files, by name, is left out. The run is to fail at its end."""
 
     def precision_report(self, checks: Checks) -> dict[str, Any] | None:
         if self.settings.precision is None:
@@ -50,8 +69,8 @@ class Prepared:
 def check(spec: JobSpec) -> Prepared:
     """All of a run's checks and its plan, without taking the lease."""
     folder = Folder(spec.output) if spec.output else None
-    catalog = Catalog(open_source(spec.input, spec), folder)
     ledger = Ledger.read(folder) if folder else None
+    catalog = Catalog(open_source(spec.input, spec), folder, ledger)
     if folder and ledger:
         refuse_strangers(ledger, folder.files())
     return prepare(spec, catalog, ledger, say=lambda stage: None)
@@ -76,27 +95,31 @@ class _Preparation:
         self._spec = spec
         self._catalog = catalog
         self._say = say
+        self._ledger = ledger
         self._parts = list(ledger.parts.values()) if ledger else []
         self._current = ledger.current if ledger else None
         # An unfinished replacement's settings come first, so that --overwrite resumes.
         keys = dict.fromkeys(part.settings for part in reversed(self._parts))
         self._known = [ledger.settings[key] for key in keys] if ledger else []
-        self._model = redact(spec.model)
+        self._model, self._output = redact(spec.model), redact(str(spec.output))
 
     def prepare(self) -> Prepared:
+        compared = None
         for settings in self._known:
             if not (self._spec.overwrite or self._current in (None, settings)):
                 continue
-            if bound := self._bind_as_before(settings):
+            if (bound := self._bind_as_before(settings)) is None:
+                continue
+            if (compared := self._fingerprint(bound)) == settings.fingerprint:
                 try:
                     return self._plan(bound, settings)
                 except _MisfitError as error:
                     if self._current and not self._spec.overwrite:
                         raise RefusedError(str(error)) from None
+        if compared and self._current and not self._spec.overwrite:
+            raise self._other_settings(compared)
         self._say("Reading the input's schema")
-        layouts = self._catalog.describe(list(self._catalog.files.values()))
-        # An empty file's columns hold nothing, and its types are often a writer's guess.
-        schema = unify_schemas([one.schema for one in layouts if one.rows] or [layouts[0].schema])
+        schema = self._catalog.schema()
         bound = self._bind(schema)
         fingerprint = self._fingerprint(bound)
         text = json.dumps(fingerprint, sort_keys=True) + bound.output_schema.to_string(False)
@@ -110,79 +133,140 @@ class _Preparation:
             hashlib.sha256(text.encode()).hexdigest()[:16],
         )
         if self._current and not self._spec.overwrite:
-            raise RefusedError(
-                f"{redact(str(self._spec.output))} holds results from other settings: "
-                f"{_differences(self._current.fingerprint, fingerprint)}. "
-                "Give --overwrite to replace them, or choose another output folder."
-            )
-        return self._plan(bound, settings)
+            raise self._other_settings(fingerprint)
+        recorded = self._ledger.settings if self._ledger else {}
+        return self._plan(bound, recorded.get(settings.key, settings), afresh=True)
+
+    def _other_settings(self, fingerprint: dict[str, Any]) -> RefusedError:
+        assert self._current
+        return RefusedError(
+            f"{self._output} holds results from other settings: "
+            f"{differences(self._current, fingerprint, self._model)}. "
+            "Give --overwrite to replace them, or choose another output folder."
+        )
+
+    def _wrong_results(self, reason: str) -> str:
+        return (
+            f"{self._output} holds wrong results from an earlier corert: {reason} "
+            "Give --overwrite to score it all again."
+        )
 
     def _bind(self, schema: pa.Schema, stored: Settings | None = None) -> BoundScorer:
+        """With `stored`, an option that was left out has the default that those settings had."""
         self._say("Preparing the model")
         options = self._spec.scoring_options()
-        names = (file.name for file in self._catalog.files.values())
-        options = replace(options, keep=without_partition_keys(options.keep, names, schema.names))
+        keys = partition_keys(file.name for file in self._catalog.files.values())
+        if options.keep:
+            # The output's folders keep the keys, so asking for one needs no column.
+            folders = set(keys) - set(schema.names)
+            options = replace(options, keep=tuple(n for n in options.keep if n not in folders))
         earlier = self._current
         hub_model = earlier and earlier.model == self._model and self._model.startswith("hf://")
         if earlier and hub_model and not self._spec.overwrite:
             options = replace(options, model=earlier.pinned_model)
-        scorer = Scorer.from_options(options)
-        return scorer.bind(
-            schema, lambda: self._catalog.sample(schema), stored and stored.fingerprint
-        )
+        sample = partial(self._catalog.sample, schema)
+        fingerprint = stored.fingerprint if stored else None
+        bound = Scorer.from_options(options).bind(schema, sample, fingerprint)
+        # Readers also take keys from the output's own path.
+        above = partition_keys([f"{self._spec.output}/"]) if self._spec.output else []
+        check_partition_keys(keys + above, bound.result_schema.names)
+        return bound
 
     def _bind_as_before(self, settings: Settings) -> BoundScorer | None:
         try:
-            bound = self._bind(settings.input_schema, settings)
+            # --overwrite takes today's defaults.
+            bound = self._bind(settings.input_schema, None if self._spec.overwrite else settings)
         except ModelError:
             raise
         except RefusedError:
             return None  # The options do not fit the old schema, so they are not the old ones.
-        if bound.outdated and not self._spec.overwrite:
-            raise RefusedError(
-                f"{redact(str(self._spec.output))} holds wrong results from an earlier corert: "
-                f"{bound.outdated} Give --overwrite to score it all again."
-            )
-        same = self._fingerprint(bound) == settings.fingerprint
-        return bound if same and not bound.outdated else None
+        if bound.outdated and self._current:
+            raise RefusedError(self._wrong_results(bound.outdated))
+        return None if bound.outdated else bound
 
     def _fingerprint(self, bound: BoundScorer) -> dict[str, Any]:
         return json.loads(json.dumps(bound.fingerprint | self._catalog.source.fingerprint))
 
-    def _plan(self, bound: BoundScorer, settings: Settings) -> Prepared:
+    def _plan(self, bound: BoundScorer, settings: Settings, afresh: bool = False) -> Prepared:
         self._say("Planning")
-        catalog, read_schema = self._catalog, _read_schema(bound, settings.input_schema)
+        prepared = self._plan_once(bound, settings, afresh)
+        while self._catalog.set_aside_unreadable():
+            if bound.sequence_key:  # The rows after such a file would start from a wrong state.
+                raise RefusedError(next(iter(self._catalog.unreadable.values())))
+            prepared = self._plan_once(bound, settings, afresh)
+        replaced = [part for part in prepared.plan.obsolete if part.visible]
+        if any(part.rows for part in replaced) and self._catalog.has_no_rows():
+            raise NotYetError(
+                f"The input {self._catalog.source} has no rows, so the results in the output are "
+                "left as they are. To be rid of them, delete the output folder."
+            )
+        return prepared
+
+    def _plan_once(self, bound: BoundScorer, settings: Settings, afresh: bool) -> Prepared:
+        spec, catalog = self._spec, self._catalog
+        read_schema = _read_schema(bound, settings.input_schema)
 
         def describe(files: list[InputFile]) -> list[Layout]:
             layouts = catalog.describe(files)
             self._check_files(files, layouts, bound, settings)
             return layouts
 
-        vanished = self._vanished(settings)
+        amended = {part.id: part for part in self._upgraded(settings, afresh)}
+        parts = [amended.get(part.id, part) for part in self._parts]
+        vanished = self._vanished(parts, bound, settings, describe)
+        for part in parts if vanished.probes else ():
+            if any(extent.path in vanished.probes for extent in part.extents):
+                marked = (
+                    e._replace(probes=vanished.probes.get(e.path, e.probes)) for e in part.extents
+                )
+                amended[part.id] = replace(part, extents=tuple(marked))
+        parts = [amended.get(part.id, part) for part in parts]
         inputs = Inputs(
-            catalog.files,
-            catalog.source.covers,
-            describe,
-            vanished,
-            self._spec.retry_errors,
-            mix_number=settings.mix_number,
+            *(catalog.files, describe, vanished.dropped, vanished.remainders, spec.retry_errors),
+            retains=spec.vanished == "keep",
         )
-        plan, sequences = plan_work(self._parts, settings.key, inputs), None
+        plan, sequences, notes = plan_work(parts, settings, inputs), None, vanished.notes
         if bound.sequence_key and (plan.spans or plan.obsolete):
             self._say("Reading the sequence keys")
             sequences = Sequences(catalog, read_schema.field(bound.sequence_key))
-            inputs = replace(inputs, histories=sequences.histories)
-            plan = plan_work(self._parts, settings.key, inputs)
-        if any(part.rows for part in plan.obsolete if part.visible) and catalog.has_no_rows():
-            raise RefusedError(
-                f"The input {catalog.source} has no rows, so the results in the output are left "
-                "as they are. To be rid of them, delete the output folder."
-            )
-        files = list(catalog.files.values())
+            plan = plan_work(parts, settings, replace(inputs, histories=sequences.histories))
+        if bound.follows_paths and self._ledger:
+            self._say("Looking for pictures that have changed")
+            own = [part for part in parts if part.settings == settings.key]
+            changes = changed_pictures(own, catalog, bound, read_schema, self._ledger.folder)
+            if changes.rows:
+                plan = plan_work(parts, settings, replace(inputs, stale=changes.rows))
+            if changes.missing:
+                notes.append(
+                    f"The pictures of {counted(changes.missing, 'row')} no longer exist. "
+                    "Their results were left as they are."
+                )
         return Prepared(
-            *(catalog.source, files, catalog.layouts, bound, read_schema),
-            *(settings, plan, sequences, catalog.notes),
+            *(catalog.source, list(catalog.files.values()), catalog.layouts, bound, read_schema),
+            *(settings, plan, sequences, catalog.notes + notes, list(amended.values())),
+            *(vanished.removed, catalog.unreadable),
         )
+
+    def _upgraded(self, settings: Settings, afresh: bool) -> list[Part]:
+        """A file that the first release misread keeps its old identity, so counts as changed."""
+        parts = [part for part in self._parts if part.settings == settings.key]
+        renamed = renamed_versions(parts, self._catalog)
+        return with_todays_identities(parts, renamed, self._catalog)
+
+    def _vanished(
+        self, parts: list[Part], bound: BoundScorer, settings: Settings, describe: Describe
+    ) -> Vanished:
+        if self._ledger is None or self._current is None:
+            return Vanished()
+        held, catalog = held_by_path(parts), self._catalog
+        if self._current.key != settings.key:
+            return under_other_settings(held, catalog, self._spec)
+        if held.keys() - catalog.listed:
+            # The search reads new files, so one that does not fit must be refused first.
+            describe([file for path, file in catalog.files.items() if path not in held])
+        schema = _read_schema(bound, settings.input_schema)
+        keys = RowKeys(catalog, bound, schema, self._ledger.folder)
+        return under_the_same_settings(held, catalog, self._spec, keys)
 
     def _check_files(
         self, files: list[InputFile], layouts: list[Layout], bound: BoundScorer, settings: Settings
@@ -205,30 +289,6 @@ class _Preparation:
                     "Name the others with --keep, or give --overwrite to score it all anew."
                 )
 
-    def _vanished(self, settings: Settings) -> Any:
-        """What to do with the results of files that are gone. Refuses where nobody has said."""
-        spec, source, files = self._spec, self._catalog.source, self._catalog.files
-        shown = {e.path: e.name for part in self._parts if part.visible for e in part.extents}
-        absent = [path for path in shown if path not in files]
-        gone = [path for path in absent if source.covers(shown[path])]
-        if self._current and self._current.key != settings.key:
-            if left := (absent if spec.vanished == "keep" else sorted(set(absent) - set(gone))):
-                raise RefusedError(
-                    f"The results for {some(left)} would stay beside those of other settings. "
-                    "Run --overwrite without --filter or --vanished keep, or choose another "
-                    "output folder."
-                )
-            return "drop"
-        if gone and spec.vanished is None:
-            if spec.overwrite and len(gone) == len(shown):
-                return "drop"  # Another input altogether.
-            raise RefusedError(
-                f"The output holds results for files that are gone from the input: {some(gone)}. "
-                "Give --vanished keep to keep those results (retention), or --vanished drop to "
-                "delete them (compaction)."
-            )
-        return spec.vanished
-
 
 class _MisfitError(RefusedError):
     """A file does not fit the schema that the ledger has fixed."""
@@ -236,13 +296,3 @@ class _MisfitError(RefusedError):
 
 def _read_schema(bound: BoundScorer, schema: pa.Schema) -> pa.Schema:
     return pa.schema([schema.field(name) for name in bound.read_columns])
-
-
-def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
-    def short(value: Any) -> str:
-        text = "not set" if value is None else json.dumps(value)
-        return text if len(text) <= 80 else text[:77] + "..."
-
-    names = [name for name in before | now if before.get(name) != now.get(name)]
-    changes = [f"{name} was {short(before.get(name))}, is {short(now.get(name))}" for name in names]
-    return "; ".join(changes) or "the input's columns have changed"

@@ -17,6 +17,7 @@ from corert.job.prepare import Prepared, check, prepare
 from corert.job.progress import Progress
 from corert.job.report import Report
 from corert.job.spec import JobSpec
+from corert.job.verdict import unreadable_files
 from corert.precision.checks import Checks
 from corert.storage.filesystem import retry
 from corert.storage.folder import Folder
@@ -73,16 +74,21 @@ def preview(spec: JobSpec) -> Report:
         },
         table=table,
     )
+    report.new_errors = report.errors
+    report.count_cut_texts(prepared.settings)
     if spec.dry_run:
         report.notes.append("This was a dry run: nothing was written.")
     elif spec.output:
         _write_trial(Folder(spec.output), encoded, report)
     report.seconds = time.time() - started
+    failure = unreadable_files(prepared.unreadable) if prepared.unreadable else None
     if report.errors and (report.errors == len(table) or report.errors > spec.allowed_errors(rows)):
         example = table["error"].drop_null()[0].as_py()
-        report.failure = f"{report.errors:,} of the first {len(table):,} rows failed: {example}"
-        error = CorertError(report.failure)
-        error.report = report  # type: ignore[attr-defined]
+        failure = f"{report.errors:,} of the first {len(table):,} rows failed: {example}"
+    if failure:
+        error = CorertError(failure)
+        report.fail(error)
+        error.report = report
         raise error
     return report
 

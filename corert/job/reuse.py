@@ -7,22 +7,28 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from corert.job.pictures_behind_paths import look_up, with_versions
 from corert.job.work import Task
 from corert.storage.hashes import HASH_BYTES, hash_rows
 from corert.storage.stored import StoredRows, read_hashes
 
 _MOST_SHARE = 0.03
 _TRIAL_CELLS = 1 << 14
+_TRIAL_KEYS = 1024
 _KEY = f"S{HASH_BYTES}"
 
 
 class Hasher:
-    """Hashes rows, until that shows itself to cost over 3% of the worker's time."""
+    """Hashes rows, until that shows itself to cost over 3% of the worker's time.
+
+    It goes on at any cost where nothing else in the output could tell which rows it holds.
+    """
 
     def __init__(self, task: Task) -> None:
+        self._bound = task.bound
         self._columns = list(task.bound.model_columns)
         types = [task.read_schema.field(name).type for name in self._columns]
-        self._optional = not task.reusable
+        self._optional = not task.reusable and not task.bound.follows_paths
         # Texts and pictures nearly always repay it, so they get longer to show that.
         # More columns than a pair of texts has are features, even where CSV gives them as text.
         features = len(types) > 2 or all(map(_is_numeric, types))
@@ -32,18 +38,30 @@ class Hasher:
         self._began: float | None = None
         self._seconds = 0.0
 
-    def hash(self, table: pa.Table) -> np.ndarray | None:
+    def hash(self, table: pa.Table, whole: pa.Table) -> np.ndarray | None:
+        """`table` has the model's inputs, and `whole` the kept columns too."""
         self._began = self._began or time.perf_counter()
         hashes = [np.empty((0, HASH_BYTES), np.uint8)]
         for start in range(0, len(table), self._trial_rows):
             allowed = self._free_seconds + _MOST_SHARE * (time.perf_counter() - self._began)
-            self._on = self._on and not (self._optional and self._seconds > allowed)
+            if self._on and self._optional and self._seconds > allowed:
+                self._optional = self._kept_columns_identify(whole)
+                self._on = not self._optional
             if not self._on:
                 return None
             began = time.thread_time()
             hashes.append(hash_rows(table.select(self._columns).slice(start, self._trial_rows)))
             self._seconds += time.thread_time() - began
+        if self._bound.follows_paths:
+            return with_versions(np.concatenate(hashes), look_up(self._bound, table))
         return np.concatenate(hashes)
+
+    def _kept_columns_identify(self, table: pa.Table) -> bool:
+        kept = self._bound.kept_columns
+        if not kept or set(self._columns) <= set(kept):
+            return bool(kept)
+        sample = hash_rows(table.select(kept).slice(0, _TRIAL_KEYS)).view(_KEY)
+        return len(np.unique(sample)) > 0.9 * len(sample)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -23,10 +23,13 @@ from corert.job.verdict import conclude, example_error
 from corert.job.work import InputChangedError, Task
 from corert.precision.checks import OutsideToleranceError
 from corert.storage import runs
-from corert.storage.filesystem import StorageError, redact
+from corert.storage.filesystem import StorageError
 from corert.storage.folder import HIDDEN, Folder
+from corert.storage.integrity import refuse_damaged
 from corert.storage.lease import CLAIMS, Lease
+from corert.storage.ledger import LOG
 from corert.storage.output import Output
+from corert.storage.records import Part
 from corert.storage.sources import open_source
 from corert.storage.sources.listing import some
 
@@ -50,7 +53,6 @@ class Runner:
     def run(self) -> Report:
         """A failure after the checks is recorded, and carries its report as `.report`."""
         folder = self._folder
-        self._source = open_source(self._spec.input, self._spec)
         if not folder.remote and Path(folder.root).is_file():
             raise RefusedError(f"The output {folder} is a file. Give a folder.")
         missing = [] if folder.remote else _missing_folders(Path(folder.root))
@@ -74,20 +76,24 @@ class Runner:
     def _run_leased(self, output: Output) -> None:
         try:
             with self._progress:
+                self._source = open_source(self._spec.input, self._spec)
                 self._progress.stage("Reading the ledger")
                 output.recover()
+                refuse_damaged(self._folder, _touched_since_the_last_run(output))
                 if not output.complete:
                     self._placement.warm_up()
                 self._run_passes(output)
         except BaseException as error:
-            refused = isinstance(error, RefusedError) and not self._totals.scored
-            if self._prepared and not refused:
-                self._report.failure = redact(str(error)) or "Stopped by Ctrl-C."
-                with suppress(StorageError):  # The run's own failure is the one to tell.
+            began = self._prepared and (self._totals.scored or not isinstance(error, RefusedError))
+            self._report.fail(error)
+            # A refused first run leaves nothing behind. After a later one, `status` must tell.
+            with suppress(CorertError):  # The run's own failure is the one to tell.
+                if began or output.ledger.exists:
                     self._record(output)
+                elif self._prepared:
+                    self._folder.delete(runs.PROGRESS)
+            if began:
                 error.report = self._report  # type: ignore[attr-defined]
-            elif self._prepared:
-                self._folder.delete(runs.PROGRESS)
             raise
         self._report.complete = True
         self._record(output)
@@ -98,12 +104,14 @@ class Runner:
             self._totals.changed = set()
             try:
                 self._progress.stage("Listing the input")
-                catalog = Catalog(self._source, self._folder)
+                catalog = Catalog(self._source, self._folder, output.ledger)
                 prepared = prepare(self._spec, catalog, output.ledger, self._progress.stage)
             except InputChangedError as change:
                 self._totals.changed.add(change.path)
                 continue
             self._prepared = prepared
+            if prepared.amended:
+                output.amend(parts=prepared.amended)
             if prepared.plan.spans:
                 try:
                     self._score(output, prepared)
@@ -112,7 +120,7 @@ class Runner:
                     return
             if not self._totals.changed:
                 self._progress.stage("Committing")
-                conclude(output, prepared, self._spec)
+                conclude(output, prepared, self._spec, self._report)
                 return
             self._progress.note(f"{some(sorted(self._totals.changed))} changed: reading it again.")
         raise CorertError(
@@ -175,16 +183,26 @@ class Runner:
 
     def _record(self, output: Output) -> None:
         report, totals, prepared = self._report, self._totals, self._prepared
-        assert prepared is not None
         parts = output.ledger.visible
         report.rows = sum(part.rows for part in parts)
         report.errors = sum(part.errors for part in parts)
-        report.parts, report.files = len(parts), len(prepared.files)
-        report.input, report.model = str(prepared.source), prepared.settings.pinned_model
-        report.summary, report.notes = prepared.bound.summary, list(dict.fromkeys(prepared.notes))
+        report.parts, report.new_errors = len(parts), totals.new_errors
+        settings = output.ledger.current
+        if prepared:
+            report.input, report.files = str(prepared.source), len(prepared.files)
+            report.summary, report.notes = (
+                prepared.bound.summary,
+                list(dict.fromkeys(prepared.notes)),
+            )
+            report.precision, settings = prepared.precision_report(totals.checks), prepared.settings
         report.scored, report.reused, report.workers = totals.scored, totals.reused, totals.workers
-        report.precision = prepared.precision_report(totals.checks)
         report.stages, report.counts = dict(totals.stages), dict(totals.counts)
+        if settings:
+            report.model = settings.pinned_model
+            before = (
+                runs.read_reports(self._folder, 1) if "max_length" in settings.fingerprint else []
+            )
+            report.count_cut_texts(settings, *map(Report.from_dict, before))
         long_tail = report.stages.pop("long_tail", 0.0)
         if long_tail > _LONG_TAIL_SHARE * sum(report.stages.values()):
             report.notes.append(
@@ -199,6 +217,17 @@ class Runner:
         # The run itself meets any lasting failure of the storage, and reports it.
         with suppress(StorageError):
             runs.save_progress(self._folder, vars(snapshot))
+
+
+def _touched_since_the_last_run(output: Output) -> list[Part]:
+    """Reading every part on every run would cost more than most runs do."""
+    files = output.files
+    ended = max((info.mtime_ns for name, info in files.items() if name.startswith(LOG)), default=0)
+    return [
+        part
+        for part in output.ledger.parts.values()
+        if part.stored_name in files and files[part.stored_name].mtime_ns > ended
+    ]
 
 
 def _missing_folders(folder: Path) -> list[Path]:

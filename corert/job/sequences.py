@@ -17,6 +17,10 @@ from corert.storage.sources import InputFile, Layout
 from corert.takeable import takeable
 
 
+def history_mark(path: str, identity: str) -> str:
+    return hashlib.sha256(f"{path} {identity}".encode()).hexdigest()[:8]
+
+
 class Sequences:
     """Reads the key column of the whole input. It holds one value and one offset for each key."""
 
@@ -43,7 +47,7 @@ class Sequences:
             if layout.rows:
                 whole = Extent(path, file.name, file.identity, layout.rows, 0, layout.rows)
                 previous = Span(whole, file, layout, lead_in=True)
-                mark = hashlib.sha256(f"{path} {file.identity}".encode()).hexdigest()[:8]
+                mark = history_mark(path, file.identity)
                 history = mark if len(starts) else history + mark
         self._refuse_repeats(keys, [file.name for file in catalog.files.values()])
 

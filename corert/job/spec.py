@@ -9,6 +9,7 @@ from typing import Any, Literal
 from corert.columns.options import ScoringOptions, flag, option
 from corert.errors import RefusedError
 from corert.job.spec_values import convert, unknown_name
+from corert.repeats import refuse_repeated_keys
 from corert.storage.sources.options import ReadOptions
 
 _ERROR_LIMIT = re.compile(r"([0-9]+)|([0-9]*\.?[0-9]+) ?%")
@@ -93,6 +94,7 @@ class JobSpec(ReadOptions, ScoringOptions):
                 "--max-errors must be a count such as 10 or a percentage such as 0.5%, "
                 f"not {self.max_errors!r}."
             )
+        refuse_repeated_keys("--type", (item.rpartition("=")[0] for item in self.type))
         try:
             codecs.lookup(self.encoding)
         except LookupError:

@@ -24,6 +24,7 @@ STATES = {
     "running": "A run is in progress.",
     "complete": "The output is complete.",
     "failed": "The last run failed.",
+    "refused": "The last run was refused, so the output may not cover the input.",
     "interrupted": "The last run was cut off. Run the same command again to resume it.",
     "empty": "There are no results in this folder itself.",
 }
@@ -58,7 +59,7 @@ def _status(output: str, attempts: list[Attempt]) -> dict[str, Any]:
     elif progress:
         state = "interrupted"
     elif last.failure:
-        state = "failed"
+        state = "refused" if last.refused else "failed"
     elif folder.exists(SUCCESS):
         state = "complete"
     else:
@@ -79,7 +80,7 @@ def _status(output: str, attempts: list[Attempt]) -> dict[str, Any]:
 
 
 def _brief(report: Report) -> dict[str, Any]:
-    names = ("started", "seconds", "rows", "scored", "reused", "errors", "failure")
+    names = ("started", "seconds", "rows", "scored", "reused", "removed", "errors", "failure")
     return {name: getattr(report, name) for name in names}
 
 
@@ -92,7 +93,7 @@ def render_status(status: dict[str, Any]) -> str:
         snapshot = Snapshot(**{name: status["progress"][name] for name in known})
         reached = f"It had done {snapshot.done:,} of {counted(snapshot.total, 'row')}."
         lines.append(str(snapshot) if status["process"] else reached)
-    if status["state"] in ("complete", "failed") and status["runs"]:
+    if status["state"] in ("complete", "failed", "refused") and status["runs"]:
         ago = duration(max(0, time.time() - status["started"] - status["seconds"]))
         lines += filter(None, [status["failure"], f"The last run ended {ago} ago."])
         lines.append(str(Report.from_dict(status)))
@@ -111,7 +112,7 @@ def local_time(seconds: float) -> str:
 
 
 def run_rows(briefs: list[dict[str, Any]]) -> list[list[str]]:
-    counts = ["scored", "reused", "rows", "errors"]
+    counts = ["scored", "reused", "removed", "rows", "errors"]
     return [["started", "took", *counts, "outcome"]] + [
         [
             local_time(run["started"]),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from corert.errors import CorertError
@@ -30,6 +31,12 @@ class Span:
     carried: StoredPart | None = None
     shift: int = 0
     """A row's number in the old part, less its number in the input file."""
+    picks: np.ndarray | None = field(default=None, compare=False)
+    """The places in the old part of the rows to carry over, where they are not consecutive."""
+    stale: np.ndarray | None = field(default=None, compare=False)
+    """The places in the old part of rows that are scored again although they had not failed."""
+    run: int = 0
+    """For Part.run."""
     joins: bool = False
     """Whether it may go into the same part as the span before it."""
     lead_in: bool = False
@@ -48,9 +55,10 @@ class Span:
 
     def split(self, rows: int) -> tuple["Span", "Span"]:
         extent, cut = self.extent, self.extent.start + rows
+        first, rest = (None, None) if self.picks is None else np.split(self.picks, [rows])
         return (
-            replace(self, extent=extent.between(extent.start, cut)),
-            replace(self, extent=extent.between(cut, extent.stop), joins=True),
+            replace(self, extent=extent.between(extent.start, cut), picks=first),
+            replace(self, extent=extent.between(cut, extent.stop), picks=rest, joins=True),
         )
 
 
@@ -88,6 +96,7 @@ class Sealed(NamedTuple):
     part: Part
     scored: int
     reused: int
+    new_errors: int
     tally: Tally
 
 

@@ -3,9 +3,10 @@
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
 from corert.job.catalog import confirm_unchanged
@@ -25,15 +26,18 @@ _CHUNK_BYTES = 4 << 20
 _ARRAY_BYTES = 2 << 10
 _CHUNK_SECONDS = 0.75
 _MOST_CHUNK_ROWS = 1 << 16
+_PICKED_ROWS = 1 << 12
 
 
 @dataclass
 class _OpenPart:
     writer: PartWriter
+    run: int
     opened: float = field(default_factory=time.monotonic)
     size: int = 0
     scored: int = 0
     reused: int = 0
+    new_errors: int = 0
     tally: Tally = field(default_factory=Tally)
     unconfirmed: dict[str, Span] = field(default_factory=dict)
     """The files that were not read to their end, where the reader would have checked them."""
@@ -136,17 +140,23 @@ class Worker:
         piece, count = Piece(span, None), span.extent.rows
         first = span.extent.start + span.shift
         if span.carried:
-            piece.output = self._stored.slice(span.carried, first, count)
-            count = len(piece.output)
+            if span.picks is None:
+                piece.output = self._stored.slice(span.carried, first, count)
+                places = np.arange(first, first + len(piece.output))
+            else:
+                places = span.picks[:_PICKED_ROWS]
+                piece.output = pa.concat_tables(self._stored.take(span.carried, places))
+            count = len(places)
+            if (hashes := self._stored.hashes(span.carried)) is not None:
+                piece.hashes = hashes[places]
         if span.file and count:
             piece.rows = self._reader.read(span, min(most, count), upcoming)
             count = len(piece.rows)
         elif span.file:
             piece.rows = Rows(pa.Table.from_batches([], self._task.read_schema))
-        elif span.carried and (hashes := self._stored.hashes(span.carried)) is not None:
-            piece.hashes = hashes[first : first + count]
         if piece.output is not None:
             piece.output = piece.output[:count]
+            piece.hashes = None if piece.hashes is None else piece.hashes[:count]
         return piece, count
 
     def _resize_chunks(self, rows: int) -> None:
@@ -163,7 +173,9 @@ class Worker:
         assert table is not None
         if self._part and (not span.joins or self._part.writer.bytes > PART_BYTES):
             self._seal()
-        part = self._part = self._part or _OpenPart(PartWriter(self._task.folder, self._format))
+        if self._part is None:
+            self._part = _OpenPart(PartWriter(self._task.folder, self._format), span.run)
+        part = self._part
         errors = len(table) - table["error"].null_count
         hashes = None if piece.hashes is None else piece.hashes.tobytes()
         part.writer.write(span.extent, table, errors, hashes if len(table) else b"")
@@ -171,6 +183,7 @@ class Worker:
         part.scored += piece.scored
         part.reused += piece.reused
         if piece.results is not None:
+            part.new_errors += errors
             part.tally.add(piece.results)
             part.unconfirmed[span.extent.path] = span
             if span.extent.stop == span.extent.file_rows:
@@ -183,11 +196,11 @@ class Worker:
         part, self._part = self._part, None
 
         def close(part: _OpenPart) -> Sealed:
-            closed = part.writer.close()
+            closed = replace(part.writer.close(), run=part.run)
             for path, span in part.unconfirmed.items():
                 assert span.file
                 confirm_unchanged(self._task.source, span.file, path)
-            return Sealed(closed, part.scored, part.reused, part.tally)
+            return Sealed(closed, part.scored, part.reused, part.new_errors, part.tally)
 
         if part:
             self._sealing.append((part, self._sealer.submit(close, part)))

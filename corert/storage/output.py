@@ -45,6 +45,7 @@ class Output:
         if waiting or self.ledger.doomed:
             self._carry_out(waiting)
             files = self.folder.files()
+        self.files = files
         parts = self.ledger.parts.values()
         for part in parts:
             if part.stored_name in files and files[part.stored_name].size != part.size:
@@ -74,6 +75,11 @@ class Output:
         )
         if visible:
             self.folder.each(self._publish, parts)
+
+    def amend(self, settings: Collection[Settings] = (), parts: Collection[Part] = ()) -> None:
+        """Record what has been learnt about settings and parts. No file changes."""
+        self.lease.check(ask_storage=True)
+        self.ledger.record(settings=settings, add=parts)
 
     def swap(self, drop: Collection[str], show: Collection[str]) -> None:
         """Replace parts by staged ones. Only while this runs can a reader miss rows."""

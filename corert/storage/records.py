@@ -1,7 +1,7 @@
 """What the ledger stores. Later releases must go on reading these fields."""
 
 import base64
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -22,15 +22,15 @@ class Extent(NamedTuple):
     stop: int
     history: str = ""
     """With a sequence key: the earlier files that the file's first key reaches back into."""
+    probes: str = ""
+    """Once the file has left the input: keys of a few rows, by which their return is noticed."""
 
     @property
     def rows(self) -> int:
         return self.stop - self.start
 
     def between(self, start: int, stop: int) -> "Extent":
-        return Extent(
-            self.path, self.name, self.identity, self.file_rows, start, stop, self.history
-        )
+        return Extent(*self[:4], start, stop, *self[6:])
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Part:
     """That of its settings when it was written."""
     checksum: str = ""
     """XXH3-64 of the file's bytes, in hex. The first release recorded none."""
+    run: int = 0
+    """The number of the run that added its rows. The first release did not count runs."""
 
     @property
     def rows(self) -> int:
@@ -79,7 +81,7 @@ class Part:
         return cls(**known)
 
 
-_PART_FIELDS = [field.name for field in fields(Part)]
+_PART_FIELDS = [one.name for one in fields(Part)]
 
 
 def staged_name(part_id: str) -> str:
@@ -102,16 +104,20 @@ class Settings:
     """With a tolerance or a forced precision: the choice of mix, as JSON."""
     mix_number: int = 0
     """How many mixes have failed a check. The parts that those wrote are to be replaced."""
+    run: int = 1
+    """The number of the run that adds rows now. One that is cut off passes it on to the next."""
+    failed_runs: list[int] = field(default_factory=list)
+    """Those whose own rows are over the error limit, and have not been mended or accepted."""
 
     def to_json(self) -> dict[str, Any]:
-        record = {field.name: getattr(self, field.name) for field in fields(self)}
+        record = {one.name: getattr(self, one.name) for one in fields(self)}
         for name in ("input_schema", "output_schema"):
             record[name] = base64.b64encode(record[name].serialize()).decode()
         return record
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Settings":
-        known = {field.name: record[field.name] for field in fields(cls) if field.name in record}
+        known = {one.name: record[one.name] for one in fields(cls) if one.name in record}
         for name in ("input_schema", "output_schema"):
             known[name] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(record[name])))
         return cls(**known)

@@ -1,17 +1,21 @@
 """Reading rows and hashes back from parts that are about to be replaced."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corert.storage.filesystem import retry
+from corert.storage.filesystem import is_storage_failure, retry
 from corert.storage.folder import Folder
 from corert.storage.hashes import HASH_BYTES
+from corert.storage.integrity import damaged_part
 from corert.storage.records import Part
+
+T = TypeVar("T")
 
 
 class StoredPart(NamedTuple):
@@ -25,8 +29,10 @@ class StoredPart(NamedTuple):
 
 
 def read_hashes(folder: Folder, part: StoredPart) -> np.ndarray | None:
-    """[rows, 16] bytes. A failed row's are zero, so that nothing matches it."""
-    content = folder.get(part.hashes_name) if part.hashes_name else None
+    """[rows, 16] bytes. A failed row's match nothing: inverted, or zero in the first release."""
+    content = None
+    with suppress(FileNotFoundError):
+        content = folder.get(part.hashes_name) if part.hashes_name else None
     # Hashes are not written durably: a power cut can leave them short.
     if content is None or len(content) != part.rows * HASH_BYTES:
         return None
@@ -65,15 +71,28 @@ class StoredRows:
             with self._folder.open(part.name) as file:
                 return pq.read_metadata(file)
 
-        metadata = retry(read, f"read {self._folder}/{part.name}")
+        metadata = self._checked(part, read)
         sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
         return metadata, np.cumsum([0, *sizes])
 
     def _read_group(self, part: StoredPart, group: int) -> pa.Table:
         def read() -> pa.Table:
             with self._folder.open(part.name) as file:
-                parquet = pq.ParquetFile(file, metadata=self._metadata(part)[0], pre_buffer=True)
+                parquet = pq.ParquetFile(
+                    file,
+                    metadata=self._metadata(part)[0],
+                    pre_buffer=True,
+                    page_checksum_verification=True,
+                )
                 return parquet.read_row_group(group, self._schema.names, use_threads=False)
 
-        table = retry(read, f"read {self._folder}/{part.name}")
+        table = self._checked(part, read)
         return table.select(self._schema.names).cast(self._schema)
+
+    def _checked(self, part: StoredPart, read: Callable[[], T]) -> T:
+        try:
+            return retry(read, f"read {self._folder}/{part.name}")
+        except (OSError, pa.ArrowInvalid) as error:
+            if is_storage_failure(error) or isinstance(error, FileNotFoundError):
+                raise
+            raise damaged_part(self._folder, part.name) from None

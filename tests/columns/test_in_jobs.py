@@ -11,6 +11,8 @@ import pytest
 
 import corert
 from tests.columns import tiny
+from tests.commands import corert as command
+from tests.commands import write
 
 
 def test_a_vector_of_the_wrong_length_only_in_the_last_file(tmp_path):
@@ -34,11 +36,17 @@ def test_features_keep_their_order_in_files_that_order_them_differently(tmp_path
     assert pq.read_table(tmp_path / "out")["y"].to_pylist() == [[1, 2, 3], [4, 5, 6]]
 
 
-def test_the_report_counts_the_texts_that_were_cut(tmp_path):
-    texts = ["", "a " * 6, "a " * 7, "b " * 100_000]
-    pq.write_table(pa.table({"text": texts}), tmp_path / "in.parquet")
-    report = corert.score(tmp_path / "in.parquet", model=tiny.encoder(tmp_path / "model"))
+def test_the_report_tells_of_cut_texts_for_as_long_as_the_output_holds_them(tmp_path):
+    model, out = tiny.encoder(tmp_path / "model"), tmp_path / "out"
+    write(tmp_path / "in/a.parquet", pa.table({"text": ["", "a " * 6, "a " * 7, "b " * 100_000]}))
+    report = corert.score(tmp_path / "in", out, model=model)
     assert (report.rows, report.errors, report.counts["texts_cut"]) == (4, 0, 2)
+    write(tmp_path / "in/b.parquet", pa.table({"text": ["a"]}))
+    summaries = [str(corert.score(tmp_path / "in", out, model=model)) for _ in range(2)]
+    summaries += [command("status", out).out, command("report", out, "--to", "-").out]
+    for summary in summaries:
+        assert "2 of 5 texts (40%) had more than 8 tokens" in summary
+        assert "--max-length" in summary
 
 
 @pytest.mark.parametrize("struct", [False, True], ids=["binary", "struct"])

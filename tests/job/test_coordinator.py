@@ -47,7 +47,7 @@ class ScriptedPool:
             self.open[worker] += rows
             outcome = Outcome(len(rows), len(self.open[worker]), cost=1e-3 * bool(rows))
             if step.last or fate or outcome.unsealed > 3000:
-                outcome.sealed = [Sealed(self.open[worker], outcome.unsealed, 0, Tally())]
+                outcome.sealed = [Sealed(self.open[worker], outcome.unsealed, 0, 0, Tally())]
                 outcome.unsealed, self.open[worker] = 0, []
             self.events.put(Finished(worker, outcome))
 

@@ -27,6 +27,11 @@ def write_files(job, count, rows=10, name="part-{}.parquet"):
     return range(count * rows)
 
 
+def without_reports(job):
+    """A refusal leaves a report, for `corert status`, and changes nothing else."""
+    return {name: about for name, about in job.files().items() if "/runs/" not in name}
+
+
 def test_every_reader_sees_the_rows_and_parts_name_their_model(job):
     ids = write_files(job, 3, 500)
     report = job.score()
@@ -66,10 +71,10 @@ def test_added_rewritten_and_deleted_files(job):
     backdate(f"{job.input}/part-7.parquet")
     job.write("part-1.parquet", range(100, 107))
     job.remove("part-2.parquet")
-    before = job.files()
+    before = without_reports(job)
     with pytest.raises(RefusedError, match=r"part-2\.parquet.*--vanished"):
         job.score()
-    assert job.files() == before
+    assert without_reports(job) == before
     assert job.score(vanished="drop").scored == 12
     job.check([*range(10), *range(100, 107), *range(30, 40), *range(70, 75)])
     assert untouched.items() <= job.parts().items()
@@ -104,13 +109,13 @@ def test_a_missing_or_empty_input_removes_nothing(job, left):
 def test_twenty_parts_are_overwritten_by_ten(job):
     write_files(job, 20)
     job.score()
-    before = job.files()
+    before = without_reports(job)
     for number in range(10, 20):
         job.remove(f"part-{number}.parquet")
     job.train(2)
     with pytest.raises(RefusedError, match=r"model was .*--overwrite"):
         job.score()
-    assert job.files() == before
+    assert without_reports(job) == before
     with polling_reader(job, pause=0.001):
         assert job.score(overwrite=True).scored == 100
     job.check(range(100))
