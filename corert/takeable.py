@@ -1,6 +1,15 @@
 """Stand-ins for the types that Arrow can hold, but cannot take rows from or combine."""
 
+from collections.abc import Callable, Iterator
+
 import pyarrow as pa
+
+INDEX_MARK = b"corert.index"
+"""In the metadata of a column that pandas held as an index: its level and its name, as JSON."""
+
+
+def is_index(field: pa.Field) -> bool:
+    return INDEX_MARK in (field.metadata or ())
 
 
 def takeable(table: pa.Table) -> pa.Table:
@@ -15,19 +24,50 @@ def takeable_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         index = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
         return pa.dictionary(index, takeable_type(kind.value_type), kind.ordered)
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(takeable_type(field.type)) for field in kind])
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
-        return make(kind.value_field.with_type(takeable_type(kind.value_type)))
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(kind.value_field.with_type(takeable_type(kind.value_type)), kind.list_size)
-    if pa.types.is_map(kind):
-        pair = (
-            field.with_type(takeable_type(field.type))
-            for field in (kind.key_field, kind.item_field)
-        )
-        return pa.map_(*pair, kind.keys_sorted)
+    return without_views(with_children(kind, takeable_type))
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_string_view(kind):
         return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return with_children(kind, without_views)
+
+
+def with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """A struct, list or map with the types directly inside it changed. Any other type as it is."""
+
+    def changed(field: pa.Field) -> pa.Field:
+        return field.with_type(change(field.type))
+
+    if not kind.num_fields:
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct(map(changed, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(changed(kind.key_field), changed(kind.item_field), kind.keys_sorted)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(changed(kind.value_field))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(changed(kind.value_field), kind.list_size)
+    return pa.list_(changed(kind.value_field)) if pa.types.is_list(kind) else kind
+
+
+def holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether the type, or any inside it, passes the test."""
+    if test(kind):
+        return True
+    if isinstance(kind, pa.BaseExtensionType):
+        return holds(kind.storage_type, test)
+    return any(holds(kind.field(index).type, test) for index in range(kind.num_fields))
+
+
+def leaf_types(kind: pa.DataType) -> Iterator[pa.DataType]:
+    """The types of the Parquet columns that hold one of this type."""
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    if not kind.num_fields:
+        yield kind
+    for index in range(kind.num_fields):
+        yield from leaf_types(kind.field(index).type)

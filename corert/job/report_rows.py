@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from corert.errors import RefusedError
+from corert.errors import CorertError, RefusedError
 from corert.storage.sources import open_source
 from corert.storage.sources.options import ReadOptions
+from corert.storage.sources.pandas_index import OUTPUT_ATTRIBUTE, index_names
 from corert.storage.sources.partitions import partition_of
 
 if TYPE_CHECKING:
@@ -34,10 +35,14 @@ def _tables(output: str) -> Iterator[pa.Table]:
     source = open_source(output, ReadOptions(format="parquet"))
     for file in source.list().files:
         layout = source.describe(file)
+        if not file.size:
+            raise _damaged(output, f"{file.name} is empty")
         if not layout.rows:
             yield pa.Table.from_batches([], layout.schema)
         with source.open(file, layout, layout.schema) as cursor:
             for rows in cursor.read(0, layout.rows):
+                if rows.errors is not None:
+                    raise _damaged(output, rows.errors.drop_null()[0].as_py())
                 table = rows.table
                 for key, value in partition_of(file.name).items():
                     if key not in table.column_names:
@@ -45,13 +50,23 @@ def _tables(output: str) -> Iterator[pa.Table]:
                 yield table
 
 
+def _damaged(output: str, reason: str) -> CorertError:
+    return CorertError(
+        f"{output} cannot be read: {reason}. Delete that file and run the job again."
+    )
+
+
 def to_pandas(table: pa.Table) -> pandas.DataFrame:
-    """Integers beside a null stay integers: as floats, large ids would be rounded."""
+    """With the input's index. Integers beside a null stay integers: floats would round ids."""
     import pandas
 
     gapped = {column.type for column in table.columns if column.null_count}
     exact = {kind: pandas.ArrowDtype(kind) for kind in gapped if pa.types.is_integer(kind)}
-    return table.to_pandas(types_mapper=exact.get)
+    frame = table.to_pandas(types_mapper=exact.get)
+    if index := index_names(table.schema):
+        frame = frame.set_index(list(index)).rename_axis(list(index.values()))
+    frame.attrs[OUTPUT_ATTRIBUTE] = "output"
+    return frame
 
 
 def cells(table: pa.Table, most_columns: int = 8) -> list[list[str]]:

@@ -14,11 +14,14 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64
 
 import corert
+from corert.errors import RefusedError
 from corert.storage.filesystem import retry
 from corert.storage.folder import Folder, sync
 from corert.storage.names import part_name
 from corert.storage.records import Extent, Part, Settings, staged_name
-from corert.takeable import takeable_type
+from corert.storage.spark import spark_metadata
+from corert.storage.vectors import has_null_vector, has_vectors
+from corert.takeable import holds, takeable_type
 
 ROW_GROUP_BYTES = 16 << 20
 
@@ -35,7 +38,8 @@ class PartFormat:
             "settings": settings.fingerprint,
         }
         metadata = (settings.output_schema.metadata or {}) | {b"corert": json.dumps(about)}
-        self.schema = pa.schema(map(_writable, settings.output_schema), metadata)
+        schema = pa.schema(map(_writable, settings.output_schema))
+        self.schema = schema.with_metadata(metadata | spark_metadata(schema))
         # Floats neither repeat nor compress, and trying costs more than a small model does.
         probe = pa.BufferOutputStream()
         pq.write_metadata(self.schema, probe)
@@ -47,26 +51,48 @@ class PartFormat:
             "compression": {
                 leaf.path: "none" if leaf.physical_type in floats else "snappy" for leaf in leaves
             },
+            "write_page_checksum": True,
         }
+        self._vectors = [field.name for field in schema if has_vectors(field.type)]
+        self._categories = [
+            i for i, kind in enumerate(schema.types) if pa.types.is_dictionary(kind)
+        ]
         self._narrow = [
-            i for i, field in enumerate(self.schema) if _holds(field.type, _has_narrow_codes)
+            i for i, field in enumerate(self.schema) if holds(field.type, _has_narrow_codes)
         ]
 
     def row_groups(self, table: pa.Table) -> list[pa.Table]:
-        """Readers fail on a row group with more categories than its column's codes can number."""
+        """The rows in the stored types, and in groups that readers can open."""
         table = table if table.schema.equals(self.schema) else table.cast(self.schema)
+        for name in self._vectors:
+            if any(map(has_null_vector, table[name].chunks)):
+                raise RefusedError(
+                    f"The output stores {name!r} as lists of a fixed size, and pyarrow cannot "
+                    "read the null that has now come there. Give --overwrite to store plain lists."
+                )
+        for index in self._categories:
+            chunks = map(_without_null_category, table.column(index).chunks)
+            field = self.schema.field(index)
+            table = table.set_column(index, field, pa.chunked_array(chunks, field.type))
+        return self._split(table)
+
+    def _split(self, table: pa.Table) -> list[pa.Table]:
+        """Readers fail on a row group with more categories than its column's codes can number."""
         if not self._narrow or len(batches := table.to_batches()) < 2:
             return [table]
         try:
             table.select(self._narrow).unify_dictionaries()
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             halves = batches[: len(batches) // 2], batches[len(batches) // 2 :]
-            return [one for half in halves for one in self.row_groups(pa.Table.from_batches(half))]
+            return [one for half in halves for one in self._split(pa.Table.from_batches(half))]
         return [table]
 
 
-def _holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
-    return test(kind) or any(_holds(kind.field(i).type, test) for i in range(kind.num_fields))
+def _without_null_category(array: pa.DictionaryArray) -> pa.Array:
+    """Arrow's writer takes a null only as a missing code."""
+    if not array.dictionary.null_count:
+        return array
+    return array.dictionary_decode().dictionary_encode().cast(array.type)
 
 
 def _has_narrow_codes(kind: pa.DataType) -> bool:
@@ -78,13 +104,15 @@ def _writable(field: pa.Field) -> pa.Field:
 
     def has_views(kind: pa.DataType) -> bool:
         views = pa.string_view(), pa.binary_view()
-        return pa.types.is_struct(kind) and _holds(kind, views.__contains__)
+        return pa.types.is_struct(kind) and holds(kind, views.__contains__)
 
-    return field.with_type(takeable_type(field.type)) if _holds(field.type, has_views) else field
+    return field.with_type(takeable_type(field.type)) if holds(field.type, has_views) else field
 
 
 class PartWriter:
-    def __init__(self, folder: Folder, format: PartFormat) -> None:
+    def __init__(self, folder: Folder, format: PartFormat, rank: str = "") -> None:
+        """`rank` is what `rank_files` gave the file that the part starts in."""
+        self._rank = rank
         self._folder = folder
         self._format = format
         self._id = uuid.uuid4().hex
@@ -126,7 +154,7 @@ class PartWriter:
         hashes = b"".join(self._hashes or ())
         part = Part(
             id=self._id,
-            name=part_name(first.name, version, first.start),
+            name=part_name(first.name, version, first.start, self._rank),
             settings=self._format.key,
             extents=tuple(self._extents),
             errors=self._errors,

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 BATCH_BYTES = 8 << 20
 """About how much decoded data a reader hands over at once."""
+INT96_MARK = b"corert.int96"
+"""In a column's metadata: the file does not say whether its timestamps have a zone."""
 
 
 class UnreadableFileError(RefusedError):
@@ -45,6 +47,12 @@ class Layout:
     """Whatever else the format needs to read the file."""
     notes: tuple[str, ...] = ()
     """What the user should be told about how the file was understood."""
+    null_vectors: frozenset[str] = frozenset()
+    """The columns in which a list of a fixed size may be null."""
+    ranges: tuple[tuple[str, range], ...] = ()
+    """Columns that the file gives as a range of numbers. The schema may leave one out."""
+    doubt: str | None = None
+    """Why the column names may really be a row, and what to do. Using one of them settles it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +80,11 @@ class Handle:
 
 
 class Format(Protocol):
-    """A module that reads one format. It raises RefusedError for a file that is not valid."""
+    """A module that reads one format. Rows that it can count but not read are errors.
+
+    `describe` raises UnreadableFileError where it cannot count them, and RefusedError where the
+    user must say how to read the file.
+    """
 
     def describe(self, handle: Handle) -> Layout: ...
 
@@ -100,8 +112,8 @@ def once_for_a_schema(function: Callable[..., T]) -> Callable[..., T]:
     return remembering
 
 
-def slices(table: pa.Table) -> Iterator[Rows]:
-    """A table in pieces of about BATCH_BYTES."""
-    step = max(1, table.num_rows * BATCH_BYTES // max(1, table.nbytes))
-    for start in range(0, table.num_rows, step):
-        yield Rows(table.slice(start, step))
+def slices(rows: Rows) -> Iterator[Rows]:
+    """In pieces of about BATCH_BYTES."""
+    step = max(1, len(rows) * BATCH_BYTES // max(1, rows.table.nbytes))
+    for start in range(0, len(rows), step):
+        yield rows.slice(start, step)

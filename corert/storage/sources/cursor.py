@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Generator, Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from corert.errors import CorertError
@@ -19,6 +20,13 @@ def _columns_to_read(found: pa.Schema, wanted: pa.Schema) -> list[str]:
     return [name for name in wanted.names if name in present] or found.names[:1]
 
 
+def _is_wanted(column: str, layout: Layout, schema: pa.Schema) -> bool:
+    """The default index only fills a column of numbers that other files have brought."""
+    if (index := schema.get_field_index(column)) < 0:
+        return False
+    return column in layout.schema.names or pa.types.is_int64(schema.field(index).type)
+
+
 class Cursor:
     """Any range can be read, but ascending ones go on from where the last one ended.
 
@@ -31,6 +39,12 @@ class Cursor:
         self._layout = layout
         self._schema = schema
         self._columns = _columns_to_read(layout.schema, schema)
+        self._ranges = {
+            name: numbers for name, numbers in layout.ranges if _is_wanted(name, layout, schema)
+        }
+        if self._ranges:
+            stored = [name for name in self._columns if name not in self._ranges]
+            self._columns = stored or layout.schema.names[:1]
         self._stream: Generator[Rows, None, None] | None = None
         self._held: Rows | None = None
         self.position = 0
@@ -51,12 +65,20 @@ class Cursor:
                 self._take(start - self.position)
             while self.position < stop:
                 rows = self._take(stop - self.position)
-                yield Rows(conform(rows.table, self._schema, self._handle.file.name), rows.errors)
+                table = self._with_ranges(rows.table)
+                yield Rows(conform(table, self._schema, self._handle.file.name), rows.errors)
         except Exception:
             self.close()
             raise
         if self.position == self._layout.rows:
             self.close()
+
+    def _with_ranges(self, table: pa.Table) -> pa.Table:
+        """`table` has the rows just before the position."""
+        for name, numbers in self._ranges.items():
+            rows = np.arange(self.position - len(table), self.position)
+            table = table.append_column(name, pa.array(numbers.start + rows * numbers.step))
+        return table
 
     def _take(self, most: int) -> Rows:
         assert self._stream is not None

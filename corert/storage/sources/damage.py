@@ -1,24 +1,118 @@
-"""Telling a damaged file from failing storage."""
+"""Telling a damaged file from failing storage, and keeping the damage to the rows that have it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeVar
 
 import pyarrow as pa
+from pyarrow import types
 
 from corert.storage.filesystem import is_storage_failure
-from corert.storage.sources.base import Handle, UnreadableFileError
+from corert.storage.sources.base import Handle, Layout, Rows, UnreadableFileError
+from corert.storage.vectors import blanks
+from corert.takeable import holds
+
+T = TypeVar("T")
+
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
+
+
+class DamageError(Exception):
+    """A decoder's complaint about the bytes that it was given."""
+
+
+@contextmanager
+def noticing_damage() -> Iterator[None]:
+    """Storage errors pass as they are, to be retried."""
+    try:
+        yield
+    except (pa.ArrowException, UnicodeError, OSError) as error:
+        if is_storage_failure(error) or isinstance(error, FileNotFoundError | MemoryError):
+            raise
+        words = "".join(filter(str.isprintable, " ".join(str(error).split())))
+        raise DamageError(words.rstrip(".")) from None
+
+
+def attempt(decode: Callable[[], T]) -> T | DamageError:
+    try:
+        with noticing_damage():
+            return decode()
+    except DamageError as damage:
+        return damage
 
 
 @contextmanager
 def refusing_damage(handle: Handle, kind: str) -> Iterator[None]:
-    """Turns a decoder's complaint into a refusal. Storage errors pass, to be retried."""
     try:
-        yield
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OSError) as error:
-        if is_storage_failure(error) or isinstance(error, FileNotFoundError):
-            raise
-        reason = " ".join(str(error).split()).rstrip(".")
+        with noticing_damage():
+            yield
+    except DamageError as damage:
         raise UnreadableFileError(
-            f"{handle.file.name} cannot be read as {kind}: {reason}. "
+            f"{handle.file.name} cannot be read as {kind}: {damage}. "
             "Mend the file, or leave it out of the input."
         ) from None
+
+
+def empty_layout(handle: Handle) -> Layout:
+    return Layout(pa.schema([]), 0, notes=(f"{handle.file.name} is empty: it has 0 bytes.",))
+
+
+def salvaged(
+    handle: Handle, schema: pa.Schema, columns: Mapping[str, pa.Array | DamageError], count: int
+) -> Rows:
+    """Rows of which some columns may be lost. The others help to find them."""
+    arrays, errors = {}, None
+    for name, column in columns.items():
+        if isinstance(column, DamageError):
+            reason = f"{handle.file.name}: column {name!r} is damaged: {column}"
+            errors = errors or pa.repeat(reason, count)
+            column = blanks(schema.field(name).type, count)
+        arrays[name] = column
+    return Rows(pa.table(arrays), errors)
+
+
+def text_columns(schema: pa.Schema, names: list[str]) -> list[str]:
+    def is_text(kind: pa.DataType) -> bool:
+        return (kind.value_type if types.is_dictionary(kind) else kind) in _TEXTS
+
+    return [name for name in names if holds(schema.field(name).type, is_text)]
+
+
+def without_bad_text(handle: Handle, rows: Rows, texts: list[str]) -> Rows:
+    """Arrow passes on text that is not UTF-8, and DuckDB and Polars refuse a file that has any."""
+    table, errors = rows.table, None
+    for name in texts:
+        if _is_valid(column := table[name]):
+            continue
+        errors = errors or ([None] * len(rows) if rows.errors is None else rows.errors.to_pylist())
+        pieces, start = [], 0
+        for row in _invalid_rows(column, 0):
+            errors[row] = errors[row] or f"{handle.file.name}: column {name!r} is not UTF-8 text"
+            pieces += [*column[start:row].chunks, blanks(column.type, 1)]
+            start = row + 1
+        column = _copy(pa.chunked_array(pieces + column[start:].chunks))
+        table = table.set_column(table.schema.get_field_index(name), table.field(name), column)
+    return Rows(table, pa.array(errors, pa.string())) if errors else rows
+
+
+def _is_valid(column: pa.ChunkedArray | pa.Array) -> bool:
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _copy(column: pa.ChunkedArray) -> pa.Array:
+    """A slice of a nested column still holds the values of all rows."""
+    return pa.concat_arrays([chunk for chunk in column.chunks if len(chunk)])
+
+
+def _invalid_rows(column: pa.ChunkedArray, offset: int) -> Iterator[int]:
+    if _is_valid(_copy(column)):
+        return
+    if half := len(column) // 2:
+        yield from _invalid_rows(column[:half], offset)
+        yield from _invalid_rows(column[half:], offset + half)
+    else:
+        yield offset

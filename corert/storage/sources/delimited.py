@@ -9,7 +9,7 @@ import pyarrow.csv
 from corert.storage.sources.base import Handle, Layout, Rows
 from corert.storage.sources.csv_dialect import Dialect, detect_dialect
 from corert.storage.sources.csv_types import apply_types, typed_schema
-from corert.storage.sources.damage import refusing_damage
+from corert.storage.sources.damage import empty_layout, refusing_damage
 from corert.storage.sources.text_blocks import (
     Block,
     cut_blocks,
@@ -20,6 +20,8 @@ from corert.storage.sources.text_blocks import (
 
 
 def describe(handle: Handle) -> Layout:
+    if not handle.file.size:
+        return empty_layout(handle)
     with refusing_damage(handle, f"{handle.options.encoding} CSV"):
         dialect = detect_dialect(handle)
         schema = typed_schema(handle, dialect.names)

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from corert.errors import RefusedError
-from corert.storage.sources.base import Handle, Layout, Rows
-from corert.storage.sources.damage import refusing_damage
+from corert.storage.sources.base import Handle, Layout, Rows, UnreadableFileError
+from corert.storage.sources.damage import empty_layout, refusing_damage
 from corert.storage.sources.json_types import (
     MOST_DEPTH,
     MisfitError,
@@ -43,6 +43,8 @@ _MOST_OPENINGS = 1000
 
 
 def describe(handle: Handle) -> Layout:
+    if not handle.file.size:
+        return empty_layout(handle)
     seen: dict[str, Counter[pa.DataType]] = {}
     keys: set[tuple[str, ...]] = set()
     blocks = []
@@ -62,7 +64,9 @@ def describe(handle: Handle) -> Layout:
     rows = sum(block.rows for block in blocks)
     if rows and not seen:
         problem = next(_objects(head[start:], 1), (0, {}, None))[2] or "has no keys"
-        raise RefusedError(f"{handle.file.name} holds no JSON objects: its first line {problem}.")
+        raise UnreadableFileError(
+            f"{handle.file.name} holds no JSON objects: its first line {problem}."
+        )
     schema = pa.schema({name: storable(settle(kinds)) for name, kinds in seen.items()})
     return Layout(schema, rows, splits_of(blocks), blocks)
 

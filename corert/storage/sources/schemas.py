@@ -1,14 +1,19 @@
 """One schema for many files, and casts to it that lose nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 import pyarrow as pa
 from pyarrow import types
 
 from corert.errors import RefusedError
-from corert.storage.sources.base import Layout
+from corert.storage.sources.base import INT96_MARK, Layout
+from corert.storage.sources.encodings import decoded, decoded_type
 from corert.storage.sources.listing import some
+from corert.storage.sources.pandas_index import is_row_numbers
+from corert.storage.spark import SPARK_MARK
+from corert.storage.vectors import nulls
+from corert.takeable import leaf_types, with_children
 
 _CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)
 
@@ -17,7 +22,7 @@ def unify_schemas(schemas: Iterable[pa.Schema], fixed: pa.Schema | None = None) 
     """Every column, in order of first appearance, with a type that holds all its values.
 
     Columns of `fixed` keep their types. Where types conflict the first stands, and check_file
-    refuses the other file if the column is read.
+    refuses the other file if the column is read. Mere row numbers add nothing to `fixed`.
     """
     settled = {field.name: field for field in fixed or ()}
     fields = dict(settled)
@@ -27,11 +32,19 @@ def unify_schemas(schemas: Iterable[pa.Schema], fixed: pa.Schema | None = None) 
             continue
         previous = schema
         for field in schema:
-            if field.name not in settled:
-                first = fields.setdefault(field.name, field)
-                merged = common_type(first.type, field.type)
-                fields[field.name] = first if merged is None else first.with_type(merged)
+            if field.name in settled or (settled and is_row_numbers(field)):
+                continue
+            field = _without_mark(field, INT96_MARK).with_type(decoded_type(field.type))
+            first = fields.setdefault(field.name, field)
+            merged = common_type(first.type, field.type)
+            if merged is not None and merged != first.type:
+                fields[field.name] = _without_mark(first, SPARK_MARK).with_type(merged)
     return pa.schema([field.with_nullable(True) for field in fields.values()])
+
+
+def _without_mark(field: pa.Field, mark: bytes) -> pa.Field:
+    marks = field.metadata or {}
+    return field.with_metadata(marks) if marks.pop(mark, None) is not None else field
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
@@ -54,22 +67,37 @@ def check_file(name: str, layout: Layout, schema: pa.Schema, required: Sequence[
     names = layout.schema.names
     present = set(names)
     for column in required:
-        if column not in present:
+        if column not in present and column not in dict(layout.ranges):
             close = [one for one in names if one.lower() == column.lower()]
             close = close or get_close_matches(column, names, n=1)
             raise RefusedError(
                 f"{name} has no column {column!r}, which the model needs. "
                 + (f"Is it {close[0]!r} there? " if close else f"It has {some(names, 12)}. ")
-                + "Mend the file, or leave it out of the input."
+                + (layout.doubt or "Mend the file, or leave it out of the input.")
             )
     for field in schema:
         if field.name not in present:
             continue
         if layout.schema.get_field_index(field.name) < 0:
             raise RefusedError(f"{name} has several columns named {field.name!r}. Rename them.")
-        found = layout.schema.field(field.name).type
-        if not _fits(found, field.type):
-            raise _misfit(name, field, f"is {found}")
+        found = layout.schema.field(field.name)
+        if found.type != field.type and not _fits(_as_read_for(found, field), field.type):
+            raise _misfit(name, field, f"is {found.type}")
+
+
+def _as_read_for(found: pa.Field, wanted: pa.Field) -> pa.DataType:
+    """The type that a column takes, with no value changed, before it is cast."""
+    kind = decoded_type(found.type)
+    if INT96_MARK in (found.metadata or ()):
+        zones = (leaf.tz for leaf in leaf_types(wanted.type) if types.is_timestamp(leaf))
+        return _in_zones(kind, zones)
+    return kind
+
+
+def _in_zones(kind: pa.DataType, zones: Iterator[str | None]) -> pa.DataType:
+    if types.is_timestamp(kind):
+        return pa.timestamp(kind.unit, next(zones, kind.tz))
+    return with_children(kind, lambda child: _in_zones(child, zones))
 
 
 def conform(table: pa.Table, schema: pa.Schema, name: str = "The input") -> pa.Table:
@@ -80,19 +108,25 @@ def conform(table: pa.Table, schema: pa.Schema, name: str = "The input") -> pa.T
         return table.select([])
     present = set(table.column_names)
     columns = [
-        _cast(table[field.name], field, name)
+        _cast(table[field.name], table.field(field.name), field, name)
         if field.name in present
-        else pa.nulls(table.num_rows, field.type)
+        else nulls(field.type, table.num_rows)
         for field in schema
     ]
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _cast(column: pa.ChunkedArray, field: pa.Field, name: str) -> pa.ChunkedArray | pa.Array:
+def _cast(
+    column: pa.ChunkedArray, found: pa.Field, field: pa.Field, name: str
+) -> pa.ChunkedArray | pa.Array:
     if column.type == field.type:
         return column
     if column.null_count == len(column):
-        return pa.nulls(len(column), field.type)
+        return nulls(field.type, len(column))
+    if (kind := _as_read_for(found, field)) != column.type:
+        column = pa.chunked_array(map(decoded, column.chunks)).cast(kind)
+        if kind == field.type:
+            return column
     if not _fits(column.type, field.type):
         raise _misfit(name, field, f"is {column.type}")
     try:

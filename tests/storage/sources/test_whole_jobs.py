@@ -36,7 +36,7 @@ def constant_features(table):
 def test_files_of_other_writers_pass_through(shared_data, tmp_path):
     for path in sorted((shared_data / "parquet").glob("*.parquet")):
         corert.score(path, tmp_path / path.stem, model=CHURN, preprocess=constant_features)
-        expected = pq.read_table(path)
+        expected = pq.read_table(path, coerce_int96_timestamp_unit="us")
         found = read_everywhere(tmp_path / path.stem).select(expected.column_names)
         assert found.schema.types == expected.schema.types, path.name
         assert repr(found.to_pylist()) == repr(expected.to_pylist()), path.name
@@ -112,7 +112,7 @@ def test_kept_types_that_arrow_cannot_take_or_combine(tmp_path, kind, options):
     write(tmp_path / "in/5.parquet", tables[5])
     assert job(tmp_path / "out").scored in (1, 2, 4)
     found, expected = pq.read_table(tmp_path / "out")["note"], pa.concat_tables(tables)["note"]
-    if kind != "views in a struct":  # Arrow cannot write those.
+    if not kind.startswith("views in"):  # Arrow cannot write those, or hand them to pandas.
         assert str(found.type).replace("element", "item") == str(expected.type)
     assert found.to_pylist() == expected.to_pylist()
 
