@@ -16,9 +16,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corert.storage.filesystem import resolve
 from tests.job.kit import save_model
-from tests.job.s3 import s3_server
+from tests.job.s3 import in_arrow, s3_server
 
 FEATURES = 64
 
@@ -80,7 +79,7 @@ def latency(folder):
     path, table = model(folder, 2048), features(1000)
     score(copies(folder / "warm", table[:10], 1), folder / "warm-out", path)
     with s3_server() as server:
-        filesystem, root = resolve("s3://bucket/in")
+        filesystem, root = in_arrow("s3://bucket/in")
         for number in range(100):
             pq.write_table(table, f"{root}/{number}.parquet", filesystem=filesystem)
         time.sleep(1)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from corert.columns.batch import BadRowError
 from corert.columns.download_clock import wait_for_download
 from corert.errors import CorertError, NotYetError, RefusedError
-from corert.storage.filesystem import in_parallel, redact, resolve, retry, stat_on
+from corert.storage.filesystem import in_parallel, locate, redact, retry, stat_on
 from corert.storage.identity import Stat, file_stat
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Fetcher:
 
                 self._sites.append(Site.allowed(place))
             elif scheme in ("s3", "gs") and path.strip("/"):
-                self._buckets[f"{scheme}://{resolve(place)[1]}/"] = place
+                self._buckets[f"{scheme}://{locate(place)[1]}/"] = place
             elif scheme == "file" and path and Path(path).expanduser().is_dir():
                 self._folders.append(Path(path).expanduser().resolve())
             else:
@@ -106,7 +106,7 @@ class Fetcher:
                 if f"{scheme}://{path}".startswith(prefix):
                     if len(path.partition("/")[2].encode()) > _LONGEST_KEY:
                         raise BadRowError(_NOT_FOUND)
-                    return resolve(place)[0]
+                    return locate(place)[0]
         raise BadRowError(NOT_ALLOWED)
 
     def _on_file(self, name: str, action: Callable[[Path], T]) -> T:
@@ -139,11 +139,11 @@ def _read_file(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _read_object(filesystem: Any, path: str) -> bytes:
+def _read_object(store: Any, path: str) -> bytes:
     """A failure of storage is not the row's."""
 
     def read() -> bytes:
-        with filesystem.open_input_file(path) as file:
+        with store.open(path) as file:
             if file.size() > LARGEST_BYTES:
                 raise BadRowError(TOO_LARGE)
             return file.read()

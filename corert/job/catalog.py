@@ -32,7 +32,7 @@ class Catalog:
     def __init__(self, source: Source, output: Folder | None, ledger: Ledger | None = None) -> None:
         """The `ledger` says how the output has named files so far."""
         self.source = source
-        same_store = output and output.filesystem.type_name == source.filesystem.type_name
+        same_store = output and output.store.scheme == source.scheme
         exclude = _as_seen_from(source.root, output) if output and same_store else None
         if exclude and f"{source.root}/".startswith(f"{exclude}/"):
             raise RefusedError(

@@ -63,7 +63,7 @@ def changed_pictures(
                 unknown = _is(stored[rows], plain) | ~stored[rows].any(axis=1)
                 for index in np.flatnonzero(changed[rows] & unknown):
                     stat, written = stats[index], stored_files().get(part.stored_name)
-                    newer = stat and written and stat.modified > written.mtime_ns / 1e9
+                    newer = stat and written and stat.modified > written.modified
                     changed[rows.start + index] = bool(newer)
                 changes.missing += int((differs & missing & stored[rows].any(axis=1)).sum())
         if changed.any():

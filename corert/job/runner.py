@@ -222,11 +222,11 @@ class Runner:
 def _touched_since_the_last_run(output: Output) -> list[Part]:
     """Reading every part on every run would cost more than most runs do."""
     files = output.files
-    ended = max((info.mtime_ns for name, info in files.items() if name.startswith(LOG)), default=0)
+    ended = max((info.modified for name, info in files.items() if name.startswith(LOG)), default=0)
     return [
         part
         for part in output.ledger.parts.values()
-        if part.stored_name in files and files[part.stored_name].mtime_ns > ended
+        if part.stored_name in files and files[part.stored_name].modified > ended
     ]
 
 

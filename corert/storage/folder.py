@@ -1,32 +1,32 @@
 """An output folder, on disk or in a bucket, as a store of whole files."""
 
+import io
 import os
-import shutil
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import pyarrow as pa
-from pyarrow import fs
 
-from corert.storage.filesystem import in_parallel, is_remote, resolve, retry
+from corert.storage.filesystem import in_parallel, locate, requests_at_once, retry
+from corert.storage.identity import Stat
+from corert.storage.stores.base import Bucket
 
 T = TypeVar("T")
 
 HIDDEN = "_corert"
 """All of corert's own files lie here. None ends in .parquet, which DuckDB's globs would find."""
 
-REMOTE_REQUESTS = 64
-
 
 class Folder:
     """Names are relative to the folder. Every call is retried, and is safe to repeat."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.filesystem, self.root = resolve(location)
-        self.remote = is_remote(location)
+        self.store, self.root = locate(location)
+        self.remote = bool(self.store.scheme)
+        self._bucket = cast(Bucket, self.store)
         self._scheme = os.fspath(location).partition("://")[0] + "://" if self.remote else ""
 
     def __str__(self) -> str:
@@ -37,33 +37,27 @@ class Folder:
 
     def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Many requests at once where they are slow."""
-        return in_parallel(function, items, REMOTE_REQUESTS if self.remote else 1)
+        return in_parallel(function, items, requests_at_once(self.store))
 
-    def files(self, under: str = "") -> dict[str, fs.FileInfo]:
-        selector = fs.FileSelector(self.path(under), recursive=True, allow_not_found=True)
-        found = self._try("list", under, lambda: self.filesystem.get_file_info(selector))
-        return {info.path[len(self.root) + 1 :]: info for info in found if info.is_file}
+    def files(self, under: str = "") -> dict[str, Stat]:
+        found = self._try("list", under, lambda: self.store.list(self.path(under)))
+        start = len(self.root.rstrip("/")) + 1
+        return {path[start:]: stat for path, stat in found.files.items()}
+
+    def stat(self, name: str) -> Stat | None:
+        return self._try("find", name, lambda: self.store.stat(self.path(name)))
 
     def exists(self, name: str) -> bool:
-        info = self._try("find", name, lambda: self.filesystem.get_file_info(self.path(name)))
-        return info.is_file
+        return self.stat(name) is not None
 
     def open(self, name: str) -> pa.NativeFile:
-        return self._try("read", name, lambda: self.filesystem.open_input_file(self.path(name)))
+        return self._try("read", name, lambda: self.store.open(self.path(name)))
 
     def get(self, name: str) -> bytes:
-        def read() -> bytes:
-            with self.filesystem.open_input_stream(self.path(name), compression=None) as file:
-                return file.read()
-
-        return self._try("read", name, read)
+        return self._try("read", name, lambda: self.store.read(self.path(name))).to_pybytes()
 
     def put(self, name: str, content: bytes, durable: bool = True) -> None:
         """The file appears whole or not at all. A durable one also survives a power cut."""
-
-        def write_object() -> None:
-            with self.filesystem.open_output_stream(self.path(name), compression=None) as file:
-                file.write(content)
 
         def write_file() -> None:
             target = Path(self.path(name))
@@ -80,17 +74,14 @@ class Folder:
             if durable:
                 sync(target.parent)
 
-        self._try("write", name, write_object if self.remote else write_file)
+        if self.remote:
+            self.upload(name, io.BytesIO(content))
+        else:
+            self._try("write", name, write_file)
 
     def upload(self, name: str, content: IO[bytes]) -> None:
-        """Only for hidden names: a failed upload can leave the start of the file behind."""
-
-        def copy() -> None:
-            content.seek(0)
-            with self.filesystem.open_output_stream(self.path(name), compression=None) as file:
-                shutil.copyfileobj(content, file, 1 << 20)
-
-        self._try("write", name, copy)
+        """Only for buckets."""
+        self._try("write", name, lambda: self._bucket.write(self.path(name), content))
 
     def move(self, name: str, to: str) -> None:
         source, target = self.path(name), self.path(to)
@@ -100,14 +91,18 @@ class Folder:
             Path(source).replace(target)
 
         if self.remote:
-            self._try("write", to, lambda: self.filesystem.copy_file(source, target))
+            self._try("write", to, lambda: self._bucket.copy(source, target))
             self.delete(name)
         else:
             self._try("write", to, rename)
 
-    def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self._try("delete", name, lambda: self.filesystem.delete_file(self.path(name)))
+    def delete(self, name: str, only: Stat | None = None) -> None:
+        """With `only`, a bucket keeps any other version of the file."""
+        path = self.path(name)
+        if self.remote:
+            self._try("delete", name, lambda: self._bucket.delete(path, only))
+        else:
+            self._try("delete", name, lambda: Path(path).unlink(missing_ok=True))
 
     def prune(self, name: str) -> None:
         """Remove this subfolder, and those above it in the output, as far as they are empty."""

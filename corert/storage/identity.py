@@ -2,9 +2,9 @@
 
 Ledgers store these, so their forms must not change:
 
-    SIZE-MODIFIED+CHANGED    on a disk, with both times in nanoseconds
-    SIZE-MODIFIED#VERSION    in a bucket, with seconds, and the ETag or the generation
-    SIZE-MODIFIED            either, as the first release wrote it
+    SIZE-MODIFIED+CHANGED            on a disk, with both times in nanoseconds
+    SIZE-MODIFIED#[DIGEST@]VERSION   in a bucket, with seconds, and the ETag or the generation
+    SIZE-MODIFIED                    either, as the first release wrote it
 """
 
 import os
@@ -28,25 +28,39 @@ def file_stat(found: os.stat_result) -> Stat:
     return Stat(found.st_size, found.st_mtime, identity)
 
 
-def object_stat(size: int, modified: float, version: str) -> Stat:
+def object_stat(size: int, modified: float, version: str, digest: str | None = None) -> Stat:
     # Object stores give milliseconds in a listing, but whole seconds for a single object.
-    return Stat(size, modified, f"{size}-{int(modified)}#{version}")
+    mark = f"{digest}@{version}" if digest else version
+    return Stat(size, modified, f"{size}-{int(modified)}#{mark}")
 
 
 def same_version(stored: str, now: str) -> bool:
     """Whether an identity from a ledger stands for a file whose identity is `now`."""
     if stored == now:
         return True
-    if "#" in stored:
+    if "#" in stored and "#" in now and version_of(stored):
         # New labels or another storage class move an object's time, and not its version.
-        return _size_and_version(stored) == _size_and_version(now)
+        return (size_of(stored), version_of(stored)) == (size_of(now), version_of(now))
     return stored == size_and_time(now)
 
 
 def size_and_time(identity: str) -> str:
-    """The part of an identity that a faithful copy shares, and all that the first release kept."""
+    """All that the first release kept of an identity."""
     return re.split("[+#]", identity, maxsplit=1)[0]
 
 
-def _size_and_version(identity: str) -> tuple[str, str]:
-    return identity.partition("-")[0], identity.partition("#")[2]
+def content_mark(identity: str) -> str:
+    """What a file keeps when it is moved, linked, or copied with its times."""
+    digest = identity.partition("#")[2].partition("@")[0]
+    return f"{size_of(identity)}#{digest}" if digest else size_and_time(identity)
+
+
+def size_of(identity: str) -> int:
+    """0 for data in memory, whose identity is a digest."""
+    size, dash, _ = identity.partition("-")
+    return int(size) if dash and size.isdigit() else 0
+
+
+def version_of(identity: str) -> str:
+    """An object's ETag or generation."""
+    return identity.partition("#")[2].rpartition("@")[2]

@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from corert.errors import CorertError, RefusedError
+from corert.errors import CorertError, NotYetError
 from corert.storage.filesystem import StorageError
 from corert.storage.folder import HIDDEN, Folder
 
@@ -90,7 +90,7 @@ class Lease:
                 return
             self._folder.delete(self.name)
         rival = rivals[0]
-        raise RefusedError(
+        raise NotYetError(
             f"Another run is writing to {self._folder} (process {rival['pid']} on "
             f"{rival['host']}). Wait for it to end. If it has died, its lease runs out in "
             f"{rival['written'] + rival['seconds'] - now:.0f} s."
@@ -140,7 +140,7 @@ def _read_claims(folder: Folder) -> dict[str, dict[str, Any]]:
         claim = {"host": "an unknown host", "pid": 0, "seconds": 0, "witness": ""}
         with suppress(FileNotFoundError, ValueError):
             claim |= json.loads(folder.get(name))
-        claims[name] = claim | {"written": info.mtime_ns / 1e9}
+        claims[name] = claim | {"written": info.modified}
     return claims
 
 

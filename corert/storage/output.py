@@ -61,7 +61,7 @@ class Output:
         self.sweep(files)
         for name, info in files.items():
             # A young draft may be a claim that another run is writing just now.
-            if name.startswith(f"{HIDDEN}/drafts/") and time.time() - info.mtime_ns / 1e9 > 600:
+            if name.startswith(f"{HIDDEN}/drafts/") and time.time() - info.modified > 600:
                 self._delete(name)
 
     def commit(self, parts: list[Part], settings: Settings, visible: bool) -> None:

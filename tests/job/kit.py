@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 import corert
-from corert.storage.filesystem import resolve
+from tests.job.s3 import in_arrow
 
 FEATURES = ["f0", "f1", "f2"]
 
@@ -111,14 +111,14 @@ class Job:
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
     def write(self, name, rows, **options):
-        filesystem, path = resolve(f"{self.input}/{name}")
+        filesystem, path = in_arrow(f"{self.input}/{name}")
         if filesystem.type_name == "local":
             filesystem.create_dir(str(Path(path).parent))
         table = rows if isinstance(rows, pa.Table) else table_of(rows)
         pq.write_table(table, path, filesystem=filesystem, **options)
 
     def remove(self, name):
-        filesystem, path = resolve(f"{self.input}/{name}")
+        filesystem, path = in_arrow(f"{self.input}/{name}")
         filesystem.delete_file(path)
 
     def score(self, **options):
@@ -141,7 +141,7 @@ class Job:
 
     def files(self):
         """Every file in the output, with its size and time."""
-        filesystem, root = resolve(self.output)
+        filesystem, root = in_arrow(self.output)
         selector = fs.FileSelector(root, recursive=True, allow_not_found=True)
         found = [info for info in filesystem.get_file_info(selector) if info.is_file]
         return {info.path[len(root) + 1 :]: (info.size, info.mtime_ns) for info in found}
@@ -151,7 +151,7 @@ class Job:
 
     def read(self):
         """As a reader would that knows nothing of corert: every Parquet file, by name."""
-        filesystem, root = resolve(self.output)
+        filesystem, root = in_arrow(self.output)
         tables = []
         for name in sorted(self.parts()):
             with filesystem.open_input_file(f"{root}/{name}") as file:

@@ -3,13 +3,29 @@
 import logging
 import os
 import random
+import re
 import threading
 import time
 from contextlib import contextmanager
+from functools import cache
 from io import BytesIO
 from unittest.mock import patch
 
+from pyarrow import fs
+
 SECRET = "very-secret-key-0123456789"
+
+
+def in_arrow(location):
+    """Arrow's own file system for a path or a plain s3:// URI, and the path within it."""
+    if not location.startswith("s3://"):
+        return fs.LocalFileSystem(), location
+    return _arrow_s3(os.environ["AWS_ENDPOINT_URL"]), location.removeprefix("s3://")
+
+
+@cache
+def _arrow_s3(endpoint):
+    return fs.S3FileSystem(endpoint_override=endpoint, region="us-east-1")
 
 
 class Faults:
@@ -24,21 +40,30 @@ class Faults:
     def reset(self):
         self.latency = self.unavailable = 0.0
         self.deny = lambda method, path, query: False
+        self.region = None
+        """Of every bucket. A request that is signed for another is turned away, as S3 does."""
+        self.requests = []
 
     def __call__(self, environ, start_response):
         length = int(environ.get("CONTENT_LENGTH") or 0)
         body = environ["wsgi.input"].read(-1 if environ.get("wsgi.input_terminated") else length)
         environ["wsgi.input"] = BytesIO(body)
         time.sleep(self.latency)
-        status = None
-        if self.deny(environ["REQUEST_METHOD"], environ["PATH_INFO"], environ["QUERY_STRING"]):
+        status, headers = None, [("Content-Type", "application/xml")]
+        request = environ["REQUEST_METHOD"], environ["PATH_INFO"], environ["QUERY_STRING"]
+        signed = re.search(r"Credential=(.*?)/.*?/(.*?)/", environ.get("HTTP_AUTHORIZATION", ""))
+        self.requests.append((*request, signed and signed[1]))
+        if self.region and signed and signed[2] != self.region:
+            status, code = "301 Moved Permanently", "PermanentRedirect"
+            headers.append(("x-amz-bucket-region", self.region))
+        elif self.deny(*request):
             status, code = "403 Forbidden", "AccessDenied"
         elif self._random.random() < self.unavailable:
             status, code = "503 Service Unavailable", "SlowDown"
         elif len(body) < length:
             status, code = "400 Bad Request", "IncompleteBody"  # The client was killed.
         if status:
-            start_response(status, [("Content-Type", "application/xml")])
+            start_response(status, headers)
             return [f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()]
         with self._one_at_a_time:
             return list(self._application(environ, start_response))

@@ -1,13 +1,20 @@
 import os
+import subprocess
+import sys
 import time
+from urllib.parse import parse_qs
 
 import pytest
+from pyarrow import fs
 
 from corert import CorertError, RefusedError
+from corert.errors import NotYetError
+from corert.storage.filesystem import stat
 from corert.storage.folder import Folder
 from corert.storage.lease import Lease
+from corert.storage.sources import open_source
 from tests.job.kit import Job, polling_reader
-from tests.job.s3 import SECRET, s3_server
+from tests.job.s3 import SECRET, in_arrow, s3_server
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +40,97 @@ def test_a_flaky_store_with_odd_keys_and_no_bucket_rights(server, job):
     assert (report.scored, report.errors) == (400, 0)
     job.check([*range(300, 400), *range(300)])  # The folder k=... sorts before part-...
     assert job.score().scored == 0
+
+
+def test_a_bucket_in_another_region_with_rights_on_two_folders_alone(server, job):
+    job.write("a.parquet", range(100))
+    options = f"?endpoint_override={os.environ['AWS_ENDPOINT_URL']}&region=ap-south-1"
+    plain = job.input, job.output
+    folders = tuple(place.removeprefix("s3://bucket/") + "/" for place in plain)
+
+    def deny(method, path, query):
+        key = path.removeprefix("/bucket").lstrip("/") or parse_qs(query).get("prefix", [""])[0]
+        return not key.startswith(folders)
+
+    for ending in ("", options):
+        server.region, server.deny = "eu-north-1", deny
+        job.input, job.output = (place + ending for place in plain)
+        assert job.score().rows == 100
+    server.reset()
+    job.input, job.output = plain
+    job.check(range(100))
+
+
+def test_no_folder_marker_is_left_or_taken_for_a_file(server, job):
+    job.write("day=1/a.parquet", range(10))
+    job.write("day=2/a.parquet", range(10, 20))
+    job.score()
+    job.remove("day=1/a.parquet")  # Arrow leaves the marker day=1/.
+    server.reset()
+    job.score(vanished="drop")
+    assert not [path for method, path, *_ in server.requests if (method, path[-1]) == ("PUT", "/")]
+    filesystem, root = in_arrow(job.output)
+    assert filesystem.get_file_info(f"{root}/day=1").type == fs.FileType.NotFound
+    job.check(range(10, 20))
+
+
+def test_the_etag_tells_a_rewrite_within_one_second(job):
+    folder, identities = Folder(job.input), []
+    for content in (b"a\n1\n", b"a\n2\n", b"a\n3\n"):
+        folder.put("a.csv", content)
+        (file,) = open_source(job.input).list().files
+        assert file.identity == stat(f"{job.input}/a.csv").identity
+        identities.append(file.identity)
+    assert len(set(identities)) == 3
+
+
+def test_a_large_object_and_a_glob_at_the_top(server, job):
+    folder, large = Folder("s3://bucket"), os.urandom(5 << 20)
+    folder.put("top.csv", large)
+    server.deny = lambda method, path, query: path.count("/") < 2 and "prefix=" not in query
+    assert [file.size for file in open_source("s3://bucket/t?p.*").list().files] == [len(large)]
+    assert folder.get("top.csv") == large
+
+
+def test_a_table_is_found_above_an_object(job):
+    job.write("x/y/a.parquet", range(10))
+    Folder(job.input).put("_delta_log/0.json", b"{}")
+    with pytest.raises(RefusedError, match="Delta"):
+        open_source(f"{job.input}/x/y/a.parquet").list()
+
+
+def test_a_missing_bucket_is_named(job):
+    job.write("a.parquet", range(10))
+    job.output = "s3://nowhere/out"
+    with pytest.raises(CorertError, match="bucket nowhere does not exist"):
+        job.score()
+
+
+def test_a_profile_gives_the_keys_and_the_server(server, job, tmp_path):
+    job.write("a.parquet", range(10))
+    (tmp_path / "keys").write_text("[work]\naws_access_key_id=from-file\naws_secret_access_key=x\n")
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
+    (tmp_path / "config").write_text(f"[profile work]\nendpoint_url={endpoint}\n")
+    environment = {name: value for name, value in os.environ.items() if "AWS_" not in name} | {
+        "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "keys"),
+        "AWS_CONFIG_FILE": str(tmp_path / "config"),
+        "AWS_PROFILE": "work",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    script = "import sys, corert.storage.folder as f; f.Folder(sys.argv[1]).get('a.parquet')"
+    server.reset()
+    subprocess.run([sys.executable, "-c", script, job.input], env=environment, check=True)
+    assert {key for *_, key in server.requests} == {"from-file"}
+
+
+def test_a_job_on_a_disk_imports_no_cloud_library(tmp_path):
+    job = Job(tmp_path)
+    job.write("a.parquet", range(10))
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", *job.command()[1:]], capture_output=True, text=True
+    )
+    assert "corert.storage.stores.disk" in run.stderr
+    assert not [name for name in ("botocore", "google.auth") if name in run.stderr]
 
 
 def test_a_replacement_with_reuse(job):
@@ -90,7 +188,7 @@ def test_another_host_takes_over_once_the_lease_runs_out(job):
     folder = Folder(job.output)
     claim = b'{"host": "elsewhere", "pid": 7, "seconds": %d, "witness": "/corert-7.alive"}'
     folder.put("_corert/lease/other.json", claim % 600)
-    with pytest.raises(RefusedError, match="elsewhere"), Lease(folder):
+    with pytest.raises(NotYetError, match="elsewhere"), Lease(folder):
         pass
     folder.put("_corert/lease/other.json", claim % 1)
     time.sleep(2)

@@ -14,7 +14,7 @@ from corert.job.spec_file import JobFile
 from corert.storage.folder import Folder
 from tests.commands import CHURN, CUSTOMERS, ROOT, corert, customers
 from tests.job.nodes import RAY, free_ports, ray_head
-from tests.job.s3 import s3_server
+from tests.job.s3 import in_arrow, s3_server
 from tests.job.test_schedule import job_file, outcomes
 
 
@@ -68,8 +68,8 @@ def test_a_cluster_that_is_down_is_a_failed_run(tmp_path):
 def test_a_dated_job_in_a_bucket(tmp_path):
     with s3_server():
         bucket = Folder("s3://bucket")
-        path = bucket.path("in/2026-03-01/a b+c.csv.gz")
-        with bucket.filesystem.open_output_stream(path) as file:
+        filesystem, path = in_arrow("s3://bucket/in/2026-03-01/a b+c.csv.gz")
+        with filesystem.open_output_stream(path) as file:
             pyarrow.csv.write_csv(customers(), file)
         paths = {"input": "s3://bucket/in/{date}/*.csv.gz", "output": "s3://bucket/out/{date}"}
         corert("schedule", job_file(tmp_path, **paths), "--date", "2026-03-01")

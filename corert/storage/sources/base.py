@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
-from pyarrow.fs import FileSystem
 
 from corert.errors import RefusedError
 from corert.storage.sources.options import ReadOptions
+from corert.storage.stores.base import Store
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class InputFile:
     name: str
     """The path below the input's root, with forward slashes."""
     path: str
-    """The path on the source's file system."""
+    """The path on the source's store."""
     size: int
     identity: str
     """Changes whenever the file does."""
@@ -73,7 +73,7 @@ class Rows:
 class Handle:
     """One file, with all that is needed to open it."""
 
-    filesystem: FileSystem
+    store: Store
     file: InputFile
     options: ReadOptions
     uri: str

@@ -14,7 +14,7 @@ _FORMATS = {
     "csv": ("delimited", "csv"),
     "tsv": ("delimited", "tsv tab"),
     "jsonl": ("json_lines", "jsonl ndjson jsonlines json"),
-    "images": ("pictures", "jpg jpeg jpe jfif png webp tif tiff bmp gif avif"),
+    "images": ("pictures", "jpg jpeg jpe jfif png webp tif tiff bmp gif avif heic heif hif"),
 }
 _BY_ENDING = {ending: name for name, (_, endings) in _FORMATS.items() for ending in endings.split()}
 _CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}

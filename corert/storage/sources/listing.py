@@ -2,22 +2,11 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
-from posixpath import basename, dirname
-
-from pyarrow.fs import FileSelector, FileSystem
 
 from corert.errors import RefusedError
 from corert.storage.sources.base import InputFile
 from corert.storage.sources.formats import ending_of, format_of
-
-_TABLE_MARKS = {
-    "Delta Lake": re.compile(r"(^|/)_delta_log/"),
-    "Iceberg": re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$"),
-    "Hudi": re.compile(r"(^|/)\.hoodie/"),
-}
 
 
 @dataclass(frozen=True)
@@ -31,36 +20,11 @@ class Listing:
 def is_hidden(name: str) -> bool:
     """Markers, checksums and work in progress, as Spark and pyarrow understand them."""
     *folders, last = name.split("/")
-    if any(folder[:1] in "._" and "=" not in folder for folder in folders):
+    if any(folder.startswith((".", "_")) and "=" not in folder for folder in folders):
         return True
     if last.startswith("_"):
         return format_of(last) != "images"  # Cameras name pictures _DSC0001.JPG.
     return last.startswith((".", "~$")) or last.endswith((".crc", "_$folder$"))
-
-
-def marks_around(filesystem: FileSystem, folder: str, listed_whole: bool) -> list[str]:
-    """The names of any table metadata that lies beside this folder's data, or above it."""
-    roots = [] if listed_whole else [folder]
-    while "=" in basename(folder) or basename(folder) == "data":
-        folder = dirname(folder)
-        roots.append(folder)
-    names = []
-    for root, mark in product(filter(None, roots), ("_delta_log", "metadata", ".hoodie")):
-        # What lies above the input may be closed to this user.
-        with suppress(OSError):
-            infos = filesystem.get_file_info(FileSelector(f"{root}/{mark}", allow_not_found=True))
-            names += [f"{mark}/{info.base_name}" for info in infos]
-    return names
-
-
-def refuse_managed_table(where: str, names: list[str]) -> None:
-    for kind, mark in _TABLE_MARKS.items():
-        if any(map(mark.search, names)):
-            raise RefusedError(
-                f"{where} belongs to a {kind} table. Its folder keeps superseded files, so reading "
-                "them all would give rows twice. Export the current snapshot to plain Parquet, "
-                "or pass the snapshot's rows to corert.score() as an Arrow stream."
-            )
 
 
 def choose_data(where: str, files: list[InputFile], wanted: str | None) -> Listing:

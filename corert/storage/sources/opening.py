@@ -4,24 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
-from pyarrow.fs import LocalFileSystem
 
 from corert.storage.sources.base import Handle
 from corert.storage.sources.formats import codec_of
 
 _ONE_REQUEST_BYTES = 1 << 20
 _ONE_READ_BYTES = 128 << 10
+_GZIP_MARK = b"\x1f\x8b"
 
 
 def is_remote(handle: Handle) -> bool:
-    return not isinstance(handle.filesystem, LocalFileSystem)
+    return bool(handle.store.scheme)
 
 
 def open_seekable(handle: Handle) -> pa.NativeFile:
     if handle.file.size <= (_ONE_REQUEST_BYTES if is_remote(handle) else _ONE_READ_BYTES):
-        with handle.filesystem.open_input_file(handle.file.path) as file:
-            return pa.BufferReader(file.read_buffer(handle.file.size))
-    return handle.filesystem.open_input_file(handle.file.path)
+        return pa.BufferReader(handle.store.read(handle.file.path))
+    return handle.store.open(handle.file.path)
 
 
 @contextmanager
@@ -29,6 +28,10 @@ def open_decompressed(handle: Handle) -> Iterator[pa.NativeFile]:
     """The file's content. It is seekable unless the file is compressed."""
     codec = codec_of(handle.file.name)
     with open_seekable(handle) as file:
+        if codec == "gzip" and handle.store.scheme == "gs://":
+            # An object with `Content-Encoding: gzip` arrives decompressed, whatever its name.
+            codec = codec if file.read(len(_GZIP_MARK)) == _GZIP_MARK else None
+            file.seek(0)
         if codec and is_remote(handle):
             file = pa.BufferedInputStream(file, 8 * _ONE_REQUEST_BYTES)
         if codec == "xz":

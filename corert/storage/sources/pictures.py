@@ -21,6 +21,5 @@ def read(
     if handle.file.size > _MOST_BYTES:
         errors = pa.array([f"the file has {handle.file.size:,} bytes, over the limit of 1 GiB"])
     elif "image" in columns:
-        with handle.filesystem.open_input_file(handle.file.path) as file:
-            content = file.read()
+        content = handle.store.read(handle.file.path).to_pybytes()
     yield Rows(pa.table([[handle.uri], [content]], schema=layout.schema), errors)

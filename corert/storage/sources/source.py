@@ -6,36 +6,42 @@ import os
 import posixpath
 import re
 import shutil
+import socket
 import tempfile
-import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
-from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
 
-from corert.errors import RefusedError
-from corert.storage.filesystem import is_remote, redact, resolve, retry, stat, stat_on
-from corert.storage.identity import Stat
+from corert.errors import NotYetError, RefusedError
+from corert.storage.filesystem import (
+    in_parallel,
+    is_remote,
+    kind_of,
+    locate,
+    redact,
+    requests_at_once,
+    retry,
+    stat,
+    stat_on,
+)
+from corert.storage.identity import Stat, same_version, size_and_time
 from corert.storage.names import order_key
 from corert.storage.sources.base import Format, Handle, InputFile, Layout
 from corert.storage.sources.cursor import Cursor
 from corert.storage.sources.formats import format_of, reader_of
-from corert.storage.sources.listing import (
-    Listing,
-    choose_data,
-    glob_pattern,
-    is_hidden,
-    marks_around,
-    refuse_managed_table,
-    some,
-)
+from corert.storage.sources.listing import Listing, choose_data, glob_pattern, is_hidden, some
 from corert.storage.sources.options import ReadOptions
-from corert.storage.sources.partitions import Filter, partition_keys
+from corert.storage.sources.partitions import Filter, admitted
+from corert.storage.sources.tables import Table, table_around, tables_among
+from corert.storage.stores.base import Entries, Store
+from corert.storage.stores.disk import Disk
+
+T = TypeVar("T")
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -65,13 +71,17 @@ class Source:
     """Picklable, and safe to share between threads."""
 
     def __init__(
-        self, filesystem: FileSystem, scheme: str, places: list[_Place], options: ReadOptions
+        self, store: Store, scheme: str, places: list[_Place], options: ReadOptions
     ) -> None:
-        self.filesystem = filesystem
-        self.remote = filesystem.type_name != "local"
+        self.store = store
+        self.scheme = store.scheme
+        """What comes before a file's path in its whole path."""
+        self.remote = bool(store.scheme)
         self.root: str = posixpath.commonpath([place.folder for place in places])
         """The folder that file names are relative to."""
         self._scheme = scheme
+        """As the user wrote it."""
+        self._host = socket.gethostname()
         self._places = places
         # Only these settings, since a subclass may hold things that do not pickle.
         self._options = ReadOptions(
@@ -84,23 +94,12 @@ class Source:
         return some([self._scheme + path for path in paths], 3)
 
     def list(self, exclude: str | None = None) -> Listing:
-        """The data files, without reading any. `exclude` is a folder on the same file system."""
-        files: dict[str, InputFile] = {}
-        notes = []
-        for place in self._places:
-            listing = self._list_place(place, exclude)
-            files.update((file.name, file) for file in listing.files)
-            notes += listing.notes
-        keys = partition_keys(files) if self._filters else []
-        for test in self._filters:
-            if files and test.key not in keys:
-                raise RefusedError(
-                    f"--filter names {test.key!r}, but no folder below {self} is named "
-                    f"{test.key}=VALUE. The partition keys there are: {some(keys) or 'none'}."
-                )
-        if self._scheme and files:
-            _outwait_second(files.values())
-        names = sorted(filter(self.covers, files), key=order_key)
+        """The data files, without reading any. `exclude` is a folder in the same store."""
+        self._refuse_table(table_around(self.store, (place.folder for place in self._places)))
+        listings = _each(self.store, lambda place: self._list_place(place, exclude), self._places)
+        files = {file.name: file for listing in listings for file in listing.files}
+        names = sorted(admitted(self._filters, files, str(self)), key=order_key)
+        notes = [note for listing in listings for note in listing.notes]
         return Listing([files[name] for name in names], notes)
 
     @property
@@ -112,11 +111,6 @@ class Source:
         """Whether the filters admit a file of this name. The others' results are left alone."""
         return all(test.admits(name) for test in self._filters)
 
-    @property
-    def scheme(self) -> str:
-        """What comes before a file's path in its whole path: s3://, gs:// or nothing."""
-        return {"s3": "s3://", "gcs": "gs://"}.get(self.filesystem.type_name, "")
-
     def includes(self, whole_path: str) -> bool:
         """Whether the path lies in the files, folders and globs that were named, filters apart."""
         path = self._own_path(whole_path)
@@ -125,7 +119,7 @@ class Source:
     def stat(self, whole_path: str) -> Stat | None:
         """None if no such file exists now. Raises StorageError if storage cannot tell."""
         if (path := self._own_path(whole_path)) is not None:
-            return stat_on(self.filesystem, path)
+            return stat_on(self.store, path)
         return stat(whole_path) if "/" in whole_path else None  # Data in memory has no path.
 
     def _own_path(self, whole_path: str) -> str | None:
@@ -133,9 +127,13 @@ class Source:
         return whole_path[len(self.scheme) :] if ours else None
 
     def identify(self, file: InputFile) -> str | None:
-        """The file's identity now, or None if it is gone."""
-        info = self.filesystem.get_file_info(file.path)
-        return self._identity(info) if info.is_file else None
+        """`file.identity` while the file is unchanged, else its new one, or None if it is gone."""
+        if (found := self.store.stat(file.path)) is None:
+            return None
+        now, listed = self._identity(found), file.identity
+        if not self.remote and socket.gethostname() != self._host:
+            listed = size_and_time(listed)  # This node may have a copy, with its own change time.
+        return file.identity if same_version(listed, now) else now
 
     def describe(self, file: InputFile) -> Layout:
         """Reads a Parquet file's footer, but all of a file that has none."""
@@ -147,35 +145,61 @@ class Source:
 
     def _list_place(self, place: _Place, exclude: str | None) -> Listing:
         if place.is_file:
-            info = self.filesystem.get_file_info(place.path)
-            return Listing([self._file(info)] if info.is_file else [], [])
+            found = stat_on(self.store, place.path)
+            if not self.remote and Path(place.path).is_symlink():
+                self._refuse_linked_table([place.path])
+            return Listing([self._file(place.path, found)] if found else [], [])
         prefix = place.path.rstrip("/") + "/"
-        deep = not place.glob or "/" in place.glob or "**" in place.glob
-        infos = self.filesystem.get_file_info(FileSelector(place.path, recursive=deep))
         matches = glob_pattern(place.glob or "**").fullmatch
-        for info in () if deep else tuple(infos):
-            if info.type == FileType.Directory and matches(info.base_name):
-                infos += self.filesystem.get_file_info(FileSelector(info.path, recursive=True))
-        if exclude and not prefix.startswith(exclude.rstrip("/") + "/"):
-            infos = [info for info in infos if not info.path.startswith(exclude.rstrip("/") + "/")]
-        found = {info.path[len(prefix) :]: info for info in infos if info.is_file}
-        where = self._scheme + place.path
-        refuse_managed_table(where, [*found, *marks_around(self.filesystem, place.path, deep)])
-        files = [
-            self._file(info)
-            for name, info in sorted(found.items())
-            if matches(name) and not is_hidden(name)
+        deep = not place.glob or "/" in place.glob or "**" in place.glob
+        top = self._entries(place.path, deep)
+        folders = [path for path in top.folders if matches(path[len(prefix) :])]
+        listed = [top, *_each(self.store, self._entries, folders)]
+        stats = {path: found for entries in listed for path, found in entries.files.items()}
+        outside = exclude and not prefix.startswith(exclude.rstrip("/") + "/")
+        excluded = exclude.rstrip("/") + "/" if exclude and outside else ()
+        paths = [
+            path
+            for path in sorted(stats)
+            if matches(name := path[len(prefix) :])
+            and not (is_hidden(name) or path.startswith(excluded))
         ]
-        return choose_data(where, files, self._options.format)
+        for table in tables_among(stats):
+            if any(path.startswith(table.root + "/") for path in paths):
+                self._refuse_table(table)
+        if links := {link for entries in listed for link in entries.links}:
+            self._refuse_linked_table(links & {*paths, *_folders_above(paths)})
+        files = [self._file(path, stats[path]) for path in paths]
+        return choose_data(self._scheme + place.path, files, self._options.format)
 
-    def _file(self, info: FileInfo) -> InputFile:
-        name = info.path[len(self.root) :].lstrip("/")
-        return InputFile(name, info.path, info.size, self._identity(info))
+    def _entries(self, folder: str, deep: bool = True) -> Entries:
+        return retry(lambda: self.store.list(folder, deep), f"list {self._scheme}{folder}")
 
-    def _identity(self, info: FileInfo) -> str:
-        # Object stores give milliseconds in a listing, but whole seconds for a single object.
-        modified = info.mtime_ns or 0
-        return f"{info.size}-{modified // 10**9 if self._scheme else modified}"
+    def _refuse_linked_table(self, links: Iterable[str]) -> None:
+        targets = (Path(link).resolve() for link in links)
+        folders = (str(target if target.is_dir() else target.parent) for target in targets)
+        self._refuse_table(table_around(self.store, folders))
+
+    def _refuse_table(self, table: Table | None) -> None:
+        if table:
+            raise RefusedError(
+                f"The input has files of the {table.kind} table {self._scheme}{table.root}. Its "
+                "folder keeps superseded files and deleted rows, so reading them would give wrong "
+                "rows. Export the current snapshot to plain Parquet, or pass the snapshot's rows "
+                "to corert.score() as an Arrow stream."
+            )
+
+    def _file(self, path: str, found: Stat) -> InputFile:
+        if "//" in path:
+            raise RefusedError(
+                f"The key of {self._scheme}{path} has two slashes in a row, which Parquet's "
+                "readers cannot open. Rename the object."
+            )
+        name = path[len(self.root) :].lstrip("/")
+        return InputFile(name, path, found.size, self._identity(found))
+
+    def _identity(self, found: Stat) -> str:
+        return found.identity
 
     def _reader(self, file: InputFile) -> Format:
         name = self._options.format or format_of(file.name)
@@ -190,7 +214,7 @@ class Source:
         options = self._options
         if options.format is None and format_of(file.name) == "tsv":
             options = replace(options, format="tsv")
-        return Handle(self.filesystem, file, options, self._scheme + file.path)
+        return Handle(self.store, file, options, self._scheme + file.path)
 
 
 class MemorySource(Source):
@@ -204,12 +228,12 @@ class MemorySource(Source):
         path = Path(folder, "data.arrows")
         self._digest = spool(data, path)
         places = [_Place(str(path), is_file=True)]
-        super().__init__(LocalFileSystem(use_mmap=True), "", places, ReadOptions())
+        super().__init__(Disk(mapped=True), "", places, ReadOptions())
 
     def __str__(self) -> str:
         return "data in memory"
 
-    def _identity(self, info: FileInfo) -> str:
+    def _identity(self, found: Stat) -> str:
         return self._digest
 
 
@@ -226,31 +250,43 @@ def open_source(input: Any, options: ReadOptions | None = None) -> Source:
     schemes = {"/".join(redact(text).split("/")[:3]) if _scheme(text) else "" for text in texts}
     if len(schemes) > 1:
         raise RefusedError("All inputs of a job must lie on one disk, or in one bucket.")
-    located = [resolve(text) for text in texts]
-    filesystem, scheme = located[0][0], _scheme(texts[0])
-    places = [_place(filesystem, scheme, path) for _, path in located]
-    return Source(filesystem, scheme, places, options or ReadOptions())
+    located = [locate(text) for text in texts]
+    store, scheme = located[0][0], _scheme(texts[0])
+    places = _each(store, partial(_place, store, scheme), [path for _, path in located])
+    return Source(store, scheme, places, options or ReadOptions())
 
 
-def _outwait_second(files: Iterable[InputFile]) -> None:
-    """An object read in the second of its writing could be rewritten under the same identity."""
-    wait = max(int(file.identity.rpartition("-")[2]) for file in files) + 1 - time.time()
-    time.sleep(min(1, max(0, wait)))
+def _each(store: Store, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    return in_parallel(function, items, requests_at_once(store))
+
+
+def _folders_above(paths: Iterable[str]) -> set[str]:
+    folders = set(map(posixpath.dirname, paths))
+    return folders.union(str(above) for folder in folders for above in Path(folder).parents)
 
 
 def _scheme(text: str) -> str:
     return text.partition("://")[0] + "://" if is_remote(text) else ""
 
 
-def _place(filesystem: FileSystem, scheme: str, path: str) -> _Place:
+def _kind(store: Store, path: str) -> str | None:
+    try:
+        return kind_of(store, path)
+    except PermissionError:
+        if _WILDCARD.search(path):
+            return None  # Nobody has rights on a glob's own text.
+        raise
+
+
+def _place(store: Store, scheme: str, path: str) -> _Place:
     """A name such as "photos [2025]" is itself before it is a glob."""
     folder = path
     while True:
-        found = retry(partial(filesystem.get_file_info, folder), f"read {scheme}{folder}").type
-        if found != FileType.NotFound and folder == path:
-            return _Place(path, is_file=found == FileType.File)
-        if found == FileType.Directory and _WILDCARD.search(path[len(folder) :].split("/")[1]):
-            return _Place(folder, glob=path[len(folder) + 1 :])
-        if found != FileType.NotFound or not _WILDCARD.search(folder):
-            raise RefusedError(f"The input {scheme}{path} does not exist. Check the path.")
+        kind = retry(partial(_kind, store, folder), f"read {scheme}{folder}")
+        if kind and folder == path:
+            return _Place(path, is_file=kind == "file")
+        if kind == "folder" and _WILDCARD.search(path[len(folder) :].lstrip("/").split("/")[0]):
+            return _Place(folder, glob=path[len(folder) :].lstrip("/"))
+        if kind or not _WILDCARD.search(folder):
+            raise NotYetError(f"The input {scheme}{path} does not exist. Check the path.")
         folder = posixpath.dirname(folder)

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from corert.errors import RefusedError
+from corert.errors import NotYetError, RefusedError
 from corert.storage.sources import open_source
 from corert.storage.sources.options import ReadOptions
 
@@ -79,7 +79,7 @@ def test_a_list_names_each_file_once(tmp_path):
 
 @pytest.mark.parametrize("name", ["nothing", "nothing/*.csv", "a.csv/*"])
 def test_a_missing_path_is_refused(tmp_path, name):
-    with pytest.raises(RefusedError, match="does not exist"):
+    with pytest.raises(NotYetError, match="does not exist"):
         open_source(f"{touch(tmp_path, 'a.csv')}/{name}")
 
 
@@ -96,7 +96,29 @@ def test_managed_tables_are_refused(tmp_path, kind, mark, glob):
     touch(tmp_path, "a.parquet", "day=1/b.parquet", mark)
     with pytest.raises(RefusedError, match=f"{kind}.*superseded"):
         names(f"{tmp_path}/{glob}")
-    assert names([tmp_path / "a.parquet"]) == ["a.parquet"]
+
+
+@pytest.mark.parametrize(
+    "mark", ["_delta_log/0.json", "metadata/00001-a.metadata.json", ".hoodie/hoodie.properties"]
+)
+def test_no_way_of_naming_a_tables_files_is_taken(tmp_path, mark):
+    table = touch(tmp_path / "lake/t", "a.parquet", "x/y/b.parquet", mark)
+    touch(tmp_path, "lake/plain/c.parquet", "files/c.parquet", "folders/c.parquet")
+    (tmp_path / "files/b.parquet").symlink_to(table / "x/y/b.parquet")
+    (tmp_path / "folders/y").symlink_to(table / "x/y")
+    ways = ["lake", "lake/*", "lake/t/a.parquet", "lake/t/x/y", "lake/t/x/y/b.parquet"]
+    ways += ["lake/*/a.parquet", "files", "files/b.parquet", "folders", "folders/*", "folders/y"]
+    for way in ways:
+        with pytest.raises(RefusedError, match=f"table {table}"):
+            names([tmp_path / "lake/plain/c.parquet", tmp_path / way])
+    assert names(tmp_path / "lake/*/c.parquet") == ["plain/c.parquet"]
+    assert names(tmp_path / "files/c*") == ["c.parquet"]
+
+
+def test_a_link_back_up_gives_no_file_twice(tmp_path):
+    touch(tmp_path, "x/a.csv")
+    (tmp_path / "x/up").symlink_to(tmp_path)
+    assert names(tmp_path) == ["x/a.csv"]
 
 
 @pytest.mark.parametrize(
@@ -118,6 +140,20 @@ def test_partition_filters(tmp_path, filters, expected):
 def test_a_filter_must_name_a_partition(tmp_path):
     with pytest.raises(RefusedError, match="keys there are: day"):
         names(touch(tmp_path, "day=1/a.csv"), filter=("date=1",))
+
+
+def test_a_filter_that_matches_nothing_names_the_values(tmp_path):
+    touch(tmp_path, *(f"day={day}/a.csv" for day in range(1, 13)))
+    with pytest.raises(NotYetError, match=r"day=13 .* day is 1, 2, 3, \.\.\., 9, 10, 11, 12\."):
+        names(tmp_path, filter=("day=13",))
+
+
+def test_a_source_knows_its_places_and_can_look_outside_them(tmp_path):
+    touch(tmp_path, "in/a.csv", "in/x/b.csv", "one.csv", "two.csv")
+    source = open_source([tmp_path / "in/*.csv", tmp_path / "one.csv"])
+    asked = ["in/a.csv", "in/gone.csv", "in/x/b.csv", "one.csv", "two.csv"]
+    assert [n for n in asked if not source.includes(f"{tmp_path}/{n}")] == ["in/x/b.csv", "two.csv"]
+    assert [n for n in asked if not source.stat(f"{tmp_path}/{n}")] == ["in/gone.csv"]
 
 
 def test_identity_follows_the_file(tmp_path):

@@ -1,0 +1,1 @@
+"""The places where files lie: a disk, S3 and Google Cloud Storage."""
