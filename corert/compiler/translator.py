@@ -26,6 +26,8 @@ DEEPEST_NESTING = 32
 MOST_NODES = 250_000
 """With functions inlined. A few that call each other twice would otherwise never end."""
 TRANSLATIONS: dict[tuple[str, str], Callable[..., Any]] = {}
+UNOFFICIAL = "unofficial"
+"""The domain for ops that ONNX Runtime writes into the standard's, in opsets that lack them."""
 
 
 class UnsupportedError(Exception):
@@ -192,6 +194,8 @@ class Translator(Builder):
             return self.add_many(
                 "custom", len(node.output), *inputs, key=key, rowwise=rowwise, attributes=attributes
             )
+        if not key[0] and not self.schema and (UNOFFICIAL, node.op_type) in TRANSLATIONS:
+            key = UNOFFICIAL, node.op_type
         if not key[0]:
             if fault := opset_fault(node.op_type, self.opset):
                 raise ModelError(fault)
