@@ -8,6 +8,7 @@ import numpy as np
 
 from corert.errors import ModelError
 from corert.runtime.operator import all_axes, host_operator
+from corert.user_code import users_code
 
 if TYPE_CHECKING:
     from corert.runtime.executor import Workspace
@@ -54,4 +55,5 @@ def _custom(
     for view in views:
         if view is not None:
             view.flags.writeable = False
-    return CUSTOM_OPS[key].function(*views, **attributes)
+    with users_code():
+        return CUSTOM_OPS[key].function(*views, **attributes)
