@@ -11,11 +11,15 @@ from corert.job.spec import JobSpec, make_spec
 
 
 def score(input: Any, output: str | os.PathLike[str] | None = None, **options: Any) -> Report:
-    """Score `input` (paths, or a table in memory) and write Parquet to the folder `output`.
+    """Score `input` (paths, or data in memory) and write Parquet to the folder `output`.
 
     The options are those of `corert score`. Run it again to resume, or to score what is new.
     With no output folder, the report holds the rows: see its `to_arrow` and `to_pandas`.
     """
+    if isinstance(input, list | tuple):
+        from corert.storage.sources.memory import are_texts
+
+        input = {"text": list(input)} if are_texts(input) else input
     return run(make_spec({"input": input, "output": output, **options}))
 
 

@@ -16,11 +16,12 @@ from corert.job.work import InputChangedError
 from corert.storage.filesystem import StorageError, in_parallel, is_remote, retry
 from corert.storage.folder import Folder
 from corert.storage.ledger import Ledger
-from corert.storage.sources import Cursor, InputFile, Layout, Source, unify_schemas
+from corert.storage.sources import Cursor, InputFile, Layout, Rows, Source, unify_schemas
 from corert.storage.sources.base import UnreadableFileError
 from corert.storage.sources.formats import format_of
 from corert.storage.sources.listing import some
 from corert.storage.sources.source import MemorySource
+from corert.takeable import takeable
 
 _REMOTE_THREADS = 256
 _LARGE_FILE_BYTES = 4 << 20
@@ -126,30 +127,38 @@ class Catalog:
         return not any(self.describe([file])[0].rows for file in self.files.values())
 
     def sample(self, schema: pa.Schema) -> pa.Table:
-        tables = (
-            table for path in self.files for table in self.read(path, schema, 0, _SAMPLE_ROWS)
-        )
-        return next(tables, pa.Table.from_batches([], schema))
+        """The first few rows that can be read."""
+        for path in self.files:
+            for rows in self._rows(path, schema, 0, _SAMPLE_ROWS):
+                table = rows.table
+                if rows.errors is not None:
+                    table = takeable(table).filter(rows.errors.is_null()).cast(schema)
+                if len(table):
+                    return table
+        return pa.Table.from_batches([], schema)
 
     def read(self, path: str, schema: pa.Schema, start: int, most: float) -> Iterator[pa.Table]:
-        file = self.files[path]
-        layout = self.describe([file])[0]
-        row, stop = start, int(min(layout.rows, start + most))
-        with self.source.open(file, layout, schema) as cursor:
-            while row < stop:
-                table = self._read_from(path, cursor, row, stop)
-                row += len(table)
-                yield table
+        return (rows.table for rows in self._rows(path, schema, start, most))
 
     def take(self, path: str, schema: pa.Schema, rows: list[int]) -> pa.Table:
         """The rows with these numbers, which ascend."""
         file = self.files[path]
         with self.source.open(file, self.describe([file])[0], schema) as cursor:
-            return pa.concat_tables(self._read_from(path, cursor, row, row + 1) for row in rows)
+            return pa.concat_tables(self._next(path, cursor, row, row + 1).table for row in rows)
 
-    def _read_from(self, path: str, cursor: Cursor, start: int, stop: int) -> pa.Table:
+    def _rows(self, path: str, schema: pa.Schema, start: int, most: float) -> Iterator[Rows]:
+        file = self.files[path]
+        layout = self.describe([file])[0]
+        stop = int(min(layout.rows, start + most))
+        with self.source.open(file, layout, schema) as cursor:
+            while start < stop:
+                rows = self._next(path, cursor, start, stop)
+                start += len(rows)
+                yield rows
+
+    def _next(self, path: str, cursor: Cursor, start: int, stop: int) -> Rows:
         with watching(self.source, self.files[path], path):
-            return retry(lambda: next(cursor.read(start, stop)), f"read {path}").table
+            return retry(lambda: next(cursor.read(start, stop)), f"read {path}")
 
     def exist(self, paths: list[str]) -> list[bool]:
         """For whole paths. A file that storage will not tell about is not called gone."""

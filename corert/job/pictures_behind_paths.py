@@ -10,6 +10,7 @@ from xxhash import xxh3_128_digest
 from corert.columns.bound import BoundScorer
 from corert.columns.fetch import MISSING, Fetcher
 from corert.job.catalog import Catalog
+from corert.job.report_units import counted
 from corert.storage.folder import Folder
 from corert.storage.hashes import HASH_BYTES, hash_rows
 from corert.storage.identity import Stat
@@ -38,6 +39,12 @@ class Changes:
     missing: int = 0
     """Rows whose pictures are gone. Their results stay, since nothing could replace them."""
 
+    @property
+    def notes(self) -> list[str]:
+        rows = counted(self.missing, "row")
+        note = f"The pictures of {rows} no longer exist. Their results were left as they are."
+        return [note] if self.missing else []
+
 
 def changed_pictures(
     parts: list[Part], catalog: Catalog, bound: BoundScorer, schema: pa.Schema, folder: Folder
@@ -50,8 +57,10 @@ def changed_pictures(
         changed, offset = np.zeros(part.rows, bool), 0
         for extent in part.extents:
             row, offset = offset, offset + extent.rows
-            count = extent.rows if extent.path in catalog.files else 0
-            for table in catalog.read(extent.path, schema, extent.start, count) if count else ():
+            file = catalog.files.get(extent.path)
+            if file is None or file.identity != extent.identity:
+                continue
+            for table in catalog.read(extent.path, schema, extent.start, extent.rows):
                 rows, row = slice(row, row + len(table)), row + len(table)
                 inputs = bound.inputs(table)
                 stats = look_up(bound, inputs)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corert.job.work import Span
-from corert.storage.names import order_key, split_partition
+from corert.storage.names import order_key, rank_files, split_partition
 from corert.storage.records import Extent, Part, Settings
 from corert.storage.sources import InputFile, Layout
 from corert.storage.stored import StoredPart
@@ -47,6 +47,8 @@ class Inputs:
     """With a sequence key: Extent.history, by path."""
     retains: bool = False
     """Whether results outlive their files, so that a key's history may lose its start."""
+    narrower: str = ""
+    """The key of settings that differ only in a stored type. Their parts are carried over."""
 
 
 @dataclass
@@ -93,7 +95,7 @@ class _Planner:
         return self._plan
 
     def _judge(self, part: Part) -> None:
-        if part.settings != self._settings.key:
+        if part.settings not in (self._settings.key, self._inputs.narrower):
             self._plan.obsolete.append(part)
             return
         retried = (self._inputs.retry_errors and part.errors > 0) or part.id in self._inputs.stale
@@ -107,7 +109,8 @@ class _Planner:
             for extent, good in zip(part.extents, holds, strict=True)
         ]
         thinned = any(extent.path in self._inputs.remainders for extent in part.extents)
-        if not (retried or thinned) and gaps == [[extent] for extent in part.extents]:
+        rewritten = retried or thinned or part.settings != self._settings.key
+        if not rewritten and gaps == [[extent] for extent in part.extents]:
             self._plan.standing.append(part)
             return
         self._retire(part, gaps, retried)
@@ -180,6 +183,12 @@ class _Planner:
         runs = [key for key, _ in groupby(id(owner) for _, owner in line)]
         # A new file in the midst of a part that several files share: that part is written anew.
         broken = {first for first, second in pairwise(sorted(runs)) if first == second}
+        ranks, misplaced = rank_files(
+            (extent.name, None if isinstance(owner, Span) else owner.name)
+            for extent, owner in line
+            if isinstance(owner, Span) or extent is owner.extents[0]
+        )
+        broken.update(id(part) for part in plan.standing if part.name in misplaced)
         if broken:
             for part in plan.standing:
                 if id(part) in broken:
@@ -189,7 +198,11 @@ class _Planner:
             return
         many = len({span.extent.path for span in plan.spans}) > MANY_FILES
         plan.spans = [
-            replace(span, joins=isinstance(before, Span) and self._may_join(before, span, many))
+            replace(
+                span,
+                joins=isinstance(before, Span) and self._may_join(before, span, many),
+                rank=ranks.get(span.extent.name, ""),
+            )
             for before, span in pairwise([None, *(owner for _, owner in line)])
             if isinstance(span, Span)
         ]

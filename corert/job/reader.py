@@ -66,6 +66,8 @@ class _File:
         if start + len(rows) == self._extent.file_rows:
             self._cursor.close()
             confirm_unchanged(source, file, path)
+        elif rows.errors is not None and not rows.errors.null_count:
+            confirm_unchanged(source, file, path)  # A rewrite can look like damage.
         return rows
 
     def close(self) -> None:

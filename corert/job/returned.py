@@ -10,7 +10,7 @@ import numpy as np
 from corert.job.catalog import Catalog
 from corert.job.periods import Period, may_overlap, period_of
 from corert.job.row_keys import Held, RowKeys
-from corert.storage.identity import size_and_time
+from corert.storage.identity import content_mark, size_of
 
 _HEAD_ROWS = 64
 _CONFIRMED_ROWS = 7
@@ -63,7 +63,7 @@ class _Search:
         if self._catalog.of_pictures:
             # A picture that comes after its equal has expired is another row: its path differs.
             absent = [file for file in absent if not file.was_examined]
-            sizes = {_size(file.held[0].extent.identity) for file in absent}
+            sizes = {size_of(file.held[0].extent.identity) for file in absent}
             self._new = {path: file for path, file in self._new.items() if file.size in sizes}
             self._standing = {}
             for file in absent:
@@ -81,15 +81,18 @@ class _Search:
 
     def _without_moved_files(self, absent: list[Absent]) -> list[Absent]:
         """A file is known by its size, its time or its name, and its first rows. That is quick."""
-        by_time, by_name = defaultdict(list), defaultdict(list)
+        by_mark, by_name = defaultdict(list), defaultdict(list)
         for path, new in reversed(self._new.items()):
-            by_time[size_and_time(new.identity)].append(path)
+            by_mark[content_mark(new.identity)].append(path)
             by_name[new.size, basename(path)].append(path)
+        for path in self._standing:
+            # Content that the input has twice is a snapshot that repeats, and shows no move.
+            by_mark.pop(content_mark(self._catalog.files[path].identity), None)
         rest = []
         for file in absent:
             identity, period = file.held[0].extent.identity, period_of(file.path)
-            moved = [] if file.exists else by_time[size_and_time(identity)]
-            copied = by_name[_size(identity), basename(file.path)]
+            moved = [] if file.exists else by_mark[content_mark(identity)]
+            copied = by_name[size_of(identity), basename(file.path)]
             for paths in (moved, copied):
                 while paths and paths[-1] not in self._new:
                     paths.pop()
@@ -205,11 +208,6 @@ class _AbsentRows:
 def _age(held: list[Held]) -> tuple[int, int]:
     """A file can be made of another only if it came in a later run, or has more rows."""
     return max(one.part.run for one in held), held[0].extent.file_rows
-
-
-def _size(identity: str) -> int:
-    size = identity.partition("-")[0]
-    return int(size) if size.isdigit() else -1
 
 
 def _find(ascending: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -40,12 +40,15 @@ class JobSpec(ReadOptions, ScoringOptions):
     )
     max_errors: str = option(
         "1%",
-        "Bad rows allowed in the whole output, as a count or a percentage. Over it, the run fails.",
+        "Bad rows allowed in the output, as a count or a percentage. "
+        "A percentage also holds for the rows that one run adds.",
         "job",
         "N|N%",
     )
     vanished: Literal["keep", "drop"] | None = option(
-        None, "What happens to the results of input files that are gone. Default: refuse.", "job"
+        None,
+        "What happens to the results of rows that are gone from the input. Default: refuse.",
+        "job",
     )
     overwrite: bool = option(
         False, "Replace results that another model or other settings wrote.", "job"

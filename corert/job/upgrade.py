@@ -2,15 +2,27 @@
 
 from dataclasses import replace
 
+from corert.errors import RefusedError
 from corert.job.catalog import Catalog
 from corert.job.sequences import history_mark
-from corert.storage.identity import same_version
-from corert.storage.records import Extent, Part
+from corert.storage.identity import same_version, size_and_time
+from corert.storage.records import Extent, Part, Settings
+from corert.storage.sources.first_release import misread
 
 
-def renamed_versions(parts: list[Part], catalog: Catalog) -> dict[str, Extent]:
-    """An extent of each unchanged file that the ledger knows by another identity than today's."""
-    return {
+def wrong_results(output: str, reason: str) -> RefusedError:
+    return RefusedError(
+        f"{output} holds wrong results from an earlier corert. {reason} "
+        "Give --overwrite to score it all again."
+    )
+
+
+def with_todays_identities(
+    parts: list[Part], settings: Settings, catalog: Catalog, output: str
+) -> list[Part]:
+    """The parts that know an unchanged file by another identity than it has now, put right."""
+    parts = [part for part in parts if part.settings == settings.key]
+    renamed = {
         extent.path: extent
         for part in parts
         for extent in part.extents
@@ -18,12 +30,16 @@ def renamed_versions(parts: list[Part], catalog: Catalog) -> dict[str, Extent]:
         and extent.identity != file.identity
         and same_version(extent.identity, file.identity)
     }
-
-
-def with_todays_identities(
-    parts: list[Part], renamed: dict[str, Extent], catalog: Catalog
-) -> list[Part]:
-    """Only the parts that change."""
+    if not renamed:
+        return []
+    first = [one for one in renamed.values() if one.identity == size_and_time(one.identity)]
+    files = [catalog.files[extent.path] for extent in first]
+    for extent, file, layout in zip(first, files, catalog.describe(files), strict=True):
+        is_read = file.name not in catalog.unreadable
+        if is_read and (
+            reason := misread(settings, catalog.source, file, layout, extent.file_rows)
+        ):
+            raise wrong_results(output, reason)
     now = {(path, old.identity): catalog.files[path].identity for path, old in renamed.items()}
     marks = {history_mark(*old): history_mark(old[0], new) for old, new in now.items()}
 
@@ -34,5 +50,5 @@ def with_todays_identities(
             history="".join(marks.get(mark, mark) for mark in history),
         )
 
-    new = (replace(part, extents=tuple(map(updated, part.extents))) for part in parts if now)
-    return [part for part, old in zip(new, parts, strict=False) if part != old]
+    new = [replace(part, extents=tuple(map(updated, part.extents))) for part in parts]
+    return [part for part, old in zip(new, parts, strict=True) if part != old]

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from corert.job.returned import Absent, find_returned
 from corert.job.row_keys import Held, RowKeys
 from corert.job.spec import JobSpec
 from corert.storage.names import order_key
-from corert.storage.records import Part
+from corert.storage.records import Extent, Part
 from corert.storage.sources.listing import some
 
 
@@ -31,6 +31,18 @@ class Vanished:
     removed: int = 0
     """The rows that go with nothing in their place."""
     notes: list[str] = field(default_factory=list)
+
+    def examined(self, parts: list[Part]) -> list[Part]:
+        """The parts that gain probes, with them."""
+
+        def marked(extent: Extent) -> Extent:
+            return extent._replace(probes=self.probes.get(extent.path, extent.probes))
+
+        return [
+            replace(part, extents=tuple(map(marked, part.extents)))
+            for part in (parts if self.probes else ())
+            if any(extent.path in self.probes for extent in part.extents)
+        ]
 
 
 def held_by_path(parts: list[Part]) -> dict[str, list[Held]]:

@@ -37,6 +37,8 @@ class Span:
     """The places in the old part of rows that are scored again although they had not failed."""
     run: int = 0
     """For Part.run."""
+    rank: str = ""
+    """Orders the parts of files whose names are too long to do that."""
     joins: bool = False
     """Whether it may go into the same part as the span before it."""
     lead_in: bool = False

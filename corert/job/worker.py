@@ -174,7 +174,7 @@ class Worker:
         if self._part and (not span.joins or self._part.writer.bytes > PART_BYTES):
             self._seal()
         if self._part is None:
-            self._part = _OpenPart(PartWriter(self._task.folder, self._format), span.run)
+            self._part = _OpenPart(PartWriter(self._task.folder, self._format, span.rank), span.run)
         part = self._part
         errors = len(table) - table["error"].null_count
         hashes = None if piece.hashes is None else piece.hashes.tobytes()

@@ -174,6 +174,15 @@ def test_equal_rows_of_another_day_are_other_rows(job, name):
     job.check([*range(100), *range(100)])
 
 
+def test_a_snapshot_that_is_copied_from_day_to_day_is_not_moved(job):
+    job.write("day=1/a.parquet", range(10))
+    for day in (2, 3):
+        shutil.copytree(f"{job.input}/day={day - 1}", f"{job.input}/day={day}")
+        shutil.rmtree(f"{job.input}/day={day - 2}", ignore_errors=True)
+        job.score(vanished="keep")
+    job.check([*range(10)] * 3)
+
+
 def test_a_renamed_day_is_the_same_rows(job):
     scored_files(job, 2, "day={}/a.parquet")
     Path(job.input, "day=0").rename(f"{job.input}/day=7")
