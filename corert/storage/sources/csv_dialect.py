@@ -1,4 +1,4 @@
-"""How a CSV file is written: DuckDB's sniffer finds the separator, the escape and the header."""
+"""How a CSV file is written: DuckDB's sniffer finds the separator and the escape."""
 
 import codecs
 import re
@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
 from corert.errors import RefusedError
-from corert.storage.sources.base import Handle
+from corert.storage.sources.base import Handle, UnreadableFileError
+from corert.storage.sources.csv_header import is_row_of_units, judge_first_record
 from corert.storage.sources.csv_records import NO_DELIMITER, Grammar, Record
 from corert.storage.sources.csv_sniffer import has_types, literal, sniff, sniff_rows
 from corert.storage.sources.text_blocks import BLOCK_BYTES, count_lines, read_head
@@ -25,10 +26,21 @@ class Dialect:
     """Where the rows start."""
     line: int = 1
     notes: tuple[str, ...] = ()
+    doubt: str | None = None
+    empty_rows: bool = False
+    """Whether a record of empty cells is a row, as programs write one, and not a gap."""
+    exact: bool = False
+    """Whether that holds at the end too, where spreadsheets and editors leave such lines."""
+    has_units: bool = False
+    """Whether the first row only gives the columns' units."""
+
+    def is_row(self, record: Record) -> bool:
+        return not record.blank or (self.empty_rows and len(record.fields) == len(self.names))
 
 
 def detect_dialect(handle: Handle) -> Dialect:
     head = read_head(handle, BLOCK_BYTES)
+    _refuse_binary(handle, head[:1024])
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     delimiter = _given_delimiter(handle)
     if handle.options.skip_rows:
@@ -50,17 +62,42 @@ def detect_dialect(handle: Handle) -> Dialect:
     if title:
         lines = count_lines(head[: start + table[0].start])
         notes.append(f"Passed over {lines} line(s) above the table; --skip-rows changes that.")
-    names = _header(handle, table)
-    if names is None:
-        names, offset = _names_without_header(handle, table[0]), start + table[0].start
-        if handle.options.header is None:
-            notes.append("Found no header, so the columns are column0, column1, ...; see --header.")
+    if (word := handle.options.header) is None:
+        is_header, doubt = judge_first_record(handle.file.name, table)
     else:
-        offset = start + table[0].end
+        is_header, doubt = word.lower() in ("yes", "true"), None
+    if is_header:
+        names, offset = _header(table), start + table[0].end
         if offset >= BLOCK_BYTES or table[0].problem:
             problem = table[0].problem or "is over 1 MiB long"
             raise RefusedError(f"The header of {handle.file.name} {problem}.")
-    return Dialect(grammar, _distinct(names), offset, count_lines(head[:offset]) + 1, tuple(notes))
+    else:
+        names = _names_without_header(handle, table[0])
+        offset = start + (table[0].start if title else 0)
+        if word is None:
+            notes.append("Found no header, so the columns are column0, column1, ...; see --header.")
+    if len(names) == 1:
+        empty_rows = b"\r\r\n" not in text
+    else:
+        has_gaps = any(record.blank and len(record.fields) == 1 for record in records[:-1])
+        empty_rows = not (start or title or has_gaps)
+    # pyarrow and R quote every text, and spreadsheets only where they must.
+    is_quoted_needlessly = not re.search(r"[,;\t|\r\n]", table[0].fields[0])
+    return Dialect(
+        *(grammar, _distinct(names), offset, count_lines(head[:offset]) + 1, tuple(notes), doubt),
+        empty_rows=empty_rows,
+        exact=text.startswith(f'"{table[0].fields[0]}"'.encode()) and is_quoted_needlessly,
+        has_units=is_header and len(table) > 1 and is_row_of_units(table[1:]),
+    )
+
+
+def _refuse_binary(handle: Handle, head: bytes) -> None:
+    zeros = head.count(0)
+    if 3 * zeros > len(head) or (zeros and head.decode(errors="replace").count("\ufffd") > 100):
+        raise UnreadableFileError(
+            f"{handle.file.name} does not hold text. Mend the file, or leave it out of the input. "
+            "If it is UTF-16, give --encoding utf-16-le."
+        )
 
 
 def _given_delimiter(handle: Handle) -> str | None:
@@ -88,7 +125,9 @@ def _detect_grammar(text: bytes, given: str | None, usual: str) -> Grammar:
     else:
         grammar = Grammar(given or usual)
     if grammar.delimiter == "\t" and grammar.has_stray_quotes(text[: text.rfind(b"\n") + 1]):
-        return Grammar("\t", quoted=False)
+        other = replace(grammar, backslash=not grammar.backslash)
+        stray = other.has_stray_quotes(text[: text.rfind(b"\n") + 1])
+        return Grammar("\t", quoted=False) if stray else other
     # Typed by hand: "id, text, label".
     padded = replace(grammar, padded=True)
     first_line = text.lstrip().splitlines()[0].split(grammar.delimiter.encode())
@@ -155,45 +194,12 @@ def _refuse_partial_header(handle: Handle, pair: list[Record], above: int) -> No
         )
 
 
-def _refuse_sentence(handle: Handle, names: list[str]) -> None:
-    """Where every column is text, nothing but its look tells a header from a row."""
-    for name in names:
-        # A lone column is scored without being named, so nothing else would show the mistake.
-        most_words = 1 if len(names) == 1 else 5
-        if len(name.split()) > most_words or (" " in name and name.endswith((".", "!"))):
-            raise RefusedError(
-                f"The first line of {handle.file.name} looks more like a row than a header: "
-                f"{name[:60]!r}. Give --header no if it is a row, or --header yes."
-            )
-
-
-def _header(handle: Handle, table: list[Record]) -> list[str] | None:
-    """The names in the first record, if it is a header."""
+def _header(table: list[Record]) -> list[str]:
     names = [field.strip() for field in table[0].fields]
-    word = handle.options.header
-    if not (_is_header(handle, names, table) if word is None else word.lower() in ("yes", "true")):
-        return None
     # A separator at the end of each line makes no column.
     while len(names) > 1 and not any("".join(r.fields[len(names) - 1 :]).strip() for r in table):
         names.pop()
     return names
-
-
-def _is_header(handle: Handle, names: list[str], table: list[Record]) -> bool:
-    # pandas numbers the columns that have no names, and leaves its index unnamed.
-    named = [name for name in names if name]
-    if named == [str(number) for number in range(max(2, len(named)))]:
-        return True
-    if len(table) == 1:
-        return not re.fullmatch(r"-?[0-9.]+", names[0])
-    if not names[0] and all(names[1:]) and all(row.fields[0] for row in table[1:]):
-        return True
-    found = sniff_rows([row for row in table if len(row.fields) == len(names)])
-    if found and not found["HasHeader"]:
-        return False
-    if not found or not has_types(found):
-        _refuse_sentence(handle, names)
-    return True
 
 
 def _names_without_header(handle: Handle, first: Record) -> list[str]:

@@ -26,6 +26,7 @@ class Record(NamedTuple):
     fields: list[str]
     blank: bool
     problem: str | None
+    well_quoted: bool
 
 
 class _Patterns(NamedTuple):
@@ -72,7 +73,7 @@ class Grammar:
             position = _end(_LINE, text, position)
         return len(text)
 
-    def count_plain(self, text: bytes) -> int | None:
+    def count_plain(self, text: bytes, empty_lines_count: bool = False) -> int | None:
         """How many records are not blank, if Arrow would see the same records and values."""
         if text.startswith(codecs.BOM_UTF8):  # Arrow drops it, even in the midst of a file.
             return None
@@ -81,6 +82,10 @@ class Grammar:
         if ends is None or not len(ends) or ends[-1] != len(text) - 1:
             return None
         starts = np.append(0, ends[:-1] + 1)
+        if empty_lines_count:
+            codes, empty = np.frombuffer(text, np.uint8), ends[starts == ends]
+            if ((codes[empty] != ord("\n")) | (codes[empty - 1] != ord("\r")) | (empty == 0)).any():
+                return None  # Only the second half of a Windows line end may look like one.
         starts = starts[starts < ends]
         nothing = list(b" \t" + self.delimiter.encode())
         doubtful = starts[np.isin(np.frombuffer(text, np.uint8)[starts], nothing)]
@@ -124,7 +129,8 @@ class Grammar:
             # Where commas do not separate, quotes are often just text.
             if not match and self.delimiter not in ("\t", NO_DELIMITER):
                 problem = problem or "has a quote that is not closed, or not doubled"
-            yield Record(start, end, count_lines(raw), fields, not raw.strip(nothing), problem)
+            blank = not raw.strip(nothing)
+            yield Record(start, end, count_lines(raw), fields, blank, problem, bool(match))
             start = end
 
     def _fields(self, line: str) -> list[str]:

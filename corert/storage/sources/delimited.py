@@ -1,13 +1,19 @@
 """CSV and TSV. Every column is text unless the user gives it a type."""
 
-from collections.abc import Generator
+from bisect import bisect_right
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.csv
 
-from corert.storage.sources.base import Handle, Layout, Rows
+from corert.storage.sources.base import Handle, Layout, Rows, UnreadableFileError
 from corert.storage.sources.csv_dialect import Dialect, detect_dialect
+from corert.storage.sources.csv_records import Record
+from corert.storage.sources.csv_totals import is_row_of_totals, may_end_in_totals
 from corert.storage.sources.csv_types import apply_types, typed_schema
 from corert.storage.sources.damage import empty_layout, refusing_damage
 from corert.storage.sources.text_blocks import (
@@ -19,19 +25,38 @@ from corert.storage.sources.text_blocks import (
 )
 
 
+class _Survey(NamedTuple):
+    block: Block
+    """With its rows counted."""
+    may_end_in_totals: bool
+    empty_at_end: int = 0
+    """How many of its last rows have only empty cells."""
+    has_gaps: bool = False
+    """Whether it has records of bare separators that are no rows."""
+    bad: int = 0
+    """How many of its records are malformed."""
+    other_escape: bool = False
+    """Whether one of those has a quote that is escaped in the other way."""
+
+
 def describe(handle: Handle) -> Layout:
     if not handle.file.size:
         return empty_layout(handle)
     with refusing_damage(handle, f"{handle.options.encoding} CSV"):
         dialect = detect_dialect(handle)
         schema = typed_schema(handle, dialect.names)
-        texts = cut_blocks(handle, dialect.offset, dialect.line, dialect.grammar.whole, len(schema))
-        surveys = list(survey_blocks(handle, texts, partial(_survey, dialect)))
-    blocks, notes = [block for block, _ in surveys], dialect.notes
-    if any(has_empty_rows for _, has_empty_rows in surveys):
-        notes += ("Passed over rows that hold only separators.",)
-    rows = sum(block.rows for block in blocks)
-    return Layout(schema, rows, splits_of(blocks), (dialect, blocks), notes)
+        dialect, surveys = _scan_with_either_escape(handle, dialect)
+        blocks, notes = [survey.block for survey in surveys], dialect.notes
+        padding = 0 if dialect.exact else _count_empty_at_end(surveys)
+        if padding or any(survey.has_gaps for survey in surveys):
+            notes += ("Passed over rows that are empty or hold only separators.",)
+        rows = sum(block.rows for block in blocks) - padding
+        may_have_totals = rows > 2 and len(schema) > 1 and surveys[-1].may_end_in_totals
+        if may_have_totals and _ends_in_totals(handle, dialect, blocks, rows):
+            notes += (f"Passed over the row of totals at the end of {handle.file.name}.",)
+            rows -= 1
+    splits = tuple(split for split in splits_of(blocks) if split < rows) or (0,)
+    return Layout(schema, rows, splits, (dialect, blocks), notes, doubt=dialect.doubt)
 
 
 def read(
@@ -39,22 +64,66 @@ def read(
 ) -> Generator[Rows, None, None]:
     dialect, blocks = layout.index
     with refusing_damage(handle, f"{handle.options.encoding} CSV"):
-        for block, text in read_blocks(handle, blocks[split:]):
-            if not block.rows:
-                continue
-            rows = _parse(dialect, text, columns) if block.clean else None
-            if rows is None or len(rows) != block.rows:
-                rows = _parse_by_record(handle, dialect, block, text, columns)
+        for rows in _read_cells(handle, dialect, blocks[split:], columns):
             yield apply_types(rows, layout.schema, handle.options.decimal)
 
 
-def _survey(dialect: Dialect, block: Block, text: bytes) -> tuple[Block, bool]:
-    """The block with its rows counted, and whether it has rows of bare separators."""
-    if (rows := _count_clean(dialect, text)) is not None:
-        return block._replace(rows=rows, clean=True), False
-    records = [(record.blank, len(record.fields)) for record in dialect.grammar.records(text)]
-    rows = sum(not blank for blank, _ in records)
-    return block._replace(rows=rows), any(blank and width > 1 for blank, width in records)
+def _read_cells(
+    handle: Handle, dialect: Dialect, blocks: list[Block], columns: list[str]
+) -> Iterator[Rows]:
+    for block, text in read_blocks(handle, blocks):
+        if block.rows:
+            rows = _parse(dialect, text, columns) if block.clean else None
+            if rows is None or len(rows) != block.rows:
+                rows = _parse_by_record(handle, dialect, block, text, columns)
+            yield rows
+
+
+def _scan_with_either_escape(handle: Handle, dialect: Dialect) -> tuple[Dialect, list[_Survey]]:
+    """The first escaped quote may lie far beyond the sample that the dialect comes from."""
+    grammar = dialect.grammar
+    other = replace(dialect, grammar=replace(grammar, backslash=not grammar.backslash))
+    try:
+        surveys = _scan(handle, dialect)
+    except UnreadableFileError:  # Read with the wrong escape, a quote can stay open for good.
+        return other, _scan(handle, other)
+    if any(survey.other_escape for survey in surveys):
+        with suppress(UnreadableFileError):
+            again = _scan(handle, other)
+            if sum(survey.bad for survey in again) < sum(survey.bad for survey in surveys):
+                return other, again
+    return dialect, surveys
+
+
+def _scan(handle: Handle, dialect: Dialect) -> list[_Survey]:
+    whole, width = dialect.grammar.whole, len(dialect.names)
+    texts = cut_blocks(handle, dialect.offset, dialect.line, whole, width)
+    return list(survey_blocks(handle, texts, partial(_survey, dialect)))
+
+
+def _survey(dialect: Dialect, block: Block, text: bytes) -> _Survey:
+    totals = may_end_in_totals(text)
+    has_units = dialect.has_units and block.offset == dialect.offset
+    if not has_units and (count := _count_clean(dialect, text)) is not None:
+        return _Survey(block._replace(rows=count, clean=True), totals)
+    escape = b'""' if dialect.grammar.backslash else b'\\"'
+    rows = empty_at_end = bad = 0
+    has_gaps = other_escape = False
+    for record in dialect.grammar.records(text):
+        if not dialect.is_row(record):
+            has_gaps |= len(record.fields) > 1
+            continue
+        rows += 1
+        empty_at_end = empty_at_end + 1 if record.blank else 0
+        if not record.well_quoted or _has_wrong_width(dialect, record):
+            bad += 1
+            other_escape |= escape in text[record.start : record.end]
+    return _Survey(block._replace(rows=rows), totals, empty_at_end, has_gaps, bad, other_escape)
+
+
+def _has_wrong_width(dialect: Dialect, record: Record) -> bool:
+    width = len(dialect.names)
+    return len(record.fields) < width or bool("".join(record.fields[width:]).strip())
 
 
 def _count_clean(dialect: Dialect, text: bytes) -> int | None:
@@ -63,7 +132,32 @@ def _count_clean(dialect: Dialect, text: bytes) -> int | None:
         text.isascii() or text.decode()
     except UnicodeDecodeError:
         return None
-    return dialect.grammar.count_plain(text) if dialect.names else None
+    if not dialect.names:
+        return None
+    return dialect.grammar.count_plain(text, dialect.empty_rows and len(dialect.names) == 1)
+
+
+def _count_empty_at_end(surveys: list[_Survey]) -> int:
+    count = 0
+    for survey in reversed(surveys):
+        count += survey.empty_at_end
+        if survey.empty_at_end < survey.block.rows:
+            break
+    return count
+
+
+def _ends_in_totals(handle: Handle, dialect: Dialect, blocks: list[Block], rows: int) -> bool:
+    def tables(columns: list[str], first: int, stop: int) -> Iterator[pa.Table]:
+        left = stop - splits[first]
+        for found in _read_cells(handle, dialect, blocks[first:], columns):
+            if left > 0:
+                yield found.table[:left]
+            left -= len(found)
+
+    splits = splits_of(blocks)
+    *_, table = tables(list(dialect.names), bisect_right(splits, rows - 1) - 1, rows)
+    (last,) = table[-1:].to_pylist()
+    return is_row_of_totals(last, lambda name: (one[name] for one in tables([name], 0, rows - 1)))
 
 
 def _parse(dialect: Dialect, text: bytes, columns: list[str]) -> Rows | None:
@@ -97,10 +191,12 @@ def _parse_by_record(
     rows: list[list[str]] = []
     errors: list[str | None] = []
     for record in dialect.grammar.records(text):
-        if not record.blank:
-            problem, found = record.problem, len(record.fields)
-            if not problem and (found < width or "".join(record.fields[width:]).strip()):
-                problem = f"has {found} field(s), expected {width}"
+        if dialect.is_row(record):
+            problem = record.problem
+            if not problem and _has_wrong_width(dialect, record):
+                problem = f"has {len(record.fields)} field(s), expected {width}"
+            if dialect.has_units and block.offset == dialect.offset and not rows:
+                problem = "has words, such as units, where the other rows have numbers"
             rows.append(record.fields)
             errors.append(problem and f"{handle.file.name}: line {line} {problem}")
         line += record.lines

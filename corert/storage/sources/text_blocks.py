@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from corert.errors import RefusedError
-from corert.storage.sources.base import Handle
+from corert.storage.sources.base import Handle, UnreadableFileError
 from corert.storage.sources.formats import codec_of
 from corert.storage.sources.opening import is_remote, open_decompressed
 
@@ -76,7 +76,7 @@ def cut_blocks(
                 end = max(held.rfind(b"\n"), held.rfind(b"\r", 0, -1)) + 1
                 end = whole(held[:end])
             if not end and len(held) > MOST_RECORD_BYTES:
-                raise RefusedError(
+                raise UnreadableFileError(
                     f"{handle.file.name}, line {line:,}: a record of over "
                     f"{MOST_RECORD_BYTES >> 20} MiB. Is a quote left open, or the format another?"
                 )

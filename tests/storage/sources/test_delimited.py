@@ -2,12 +2,16 @@ import csv
 import io
 from datetime import date
 
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from corert.errors import RefusedError
-from corert.storage.sources import text_blocks
+from corert.storage.sources import open_source, text_blocks
 from tests.storage.sources.reading import read, read_text
 
 CLEAN = 'id,text,stars\n007,"café, hot",1\n008,NA,2\n009,"say ""hi""",3\n'
@@ -115,7 +119,7 @@ def test_headers(path):
     [
         ("text\nwell, maybe\nyes, sure\n", "--delimiter none"),
         ("It broke after a week.\nI love it.\n", "--header no"),
-        ("cheap flights\nweather in oslo\n", "--header no"),
+        ("0.5,1.5,oops\n1.5,2.5,3\n2.5,1,4\n", "--header no"),
         ("Details,,Values,\nid,text,a,b\n1,x,2,3\n", "--skip-rows 1"),
         ("name,text\nann,a,b\nbob,c,d\n", "--skip-rows 0"),
     ],
@@ -176,3 +180,121 @@ def test_long_texts_do_not_decide_the_separator(path):
     text = "a;b;c;d\n" * 300
     rows, _ = read_text(path, "id,text\n" + "".join(f'{i},"{text}"\n' for i in range(3)))
     assert [row["text"] for row in rows] == [text] * 3
+
+
+def layout_of(path, content):
+    path.write_text(content)
+    source = open_source(path)
+    return source.describe(source.list().files[0])
+
+
+WRITERS = {
+    "pyarrow": pyarrow.csv.write_csv,
+    "pandas": lambda table, path: table.to_pandas().to_csv(path, index=False),
+    "polars": lambda table, path: pl.from_arrow(table).write_csv(path),
+}
+
+
+@pytest.mark.parametrize("ends", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("names", [["text"], ["title", "text"]])
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_row_of_nulls_is_a_row(path, monkeypatch, writer, names, ends):
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 16)
+    texts = [None, "tent", None, None, *["boots"] * 9, None, "stove"]
+    texts += [None, None] if writer == "pyarrow" else []
+    WRITERS[writer](pa.table(dict.fromkeys(names, texts)), path)
+    rows, errors = read_text(path, path.read_bytes().replace(b"\n", ends))
+    assert [row["text"] for row in rows] == [text or "" for text in texts]
+    assert not any(errors)
+
+
+def test_a_first_null_is_a_row_in_a_file_with_no_header(path):
+    rows, _ = read_text(path, '\n"tent"\n\n', header="text")
+    assert [row["text"] for row in rows] == ["", "tent", ""]
+
+
+@pytest.mark.parametrize(
+    "content", ["text\na\nb\n\n\n", "text\r\r\na\r\r\nb\r\r\n", "id,text\n1,a\n2,b\n,\n,\n"]
+)
+def test_padding_is_no_row(path, content):
+    assert [row["text"] for row in read_text(path, content)[0]] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["text", "Review", "review text", "reviewBody", "my_column", "Kommentar", "name,city", "a,ID"],
+)
+def test_usual_names_are_a_header(path, first):
+    rest = ",x" * first.count(",")
+    layout = layout_of(path, f"{first}\ntent{rest}\nbroke after a week{rest}\n")
+    assert (layout.schema.names, layout.rows, layout.doubt) == (first.split(","), 2, None)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "cats/1.jpg\ncats/b.png\n",
+        "https://example.org/a\nhttps://example.org/b\n",
+        "007,tent\n008,boots\n",
+        "NA,1.5\n2,2.5\n3,3.5\n",
+        "1,5;2,5\n3,5;4,5\n",
+        "u17,tent\nu18,boots\n",
+        "text 0\ntext 1\n",
+        "7,tent\n",
+    ],
+)
+def test_a_first_line_like_the_others_is_a_row(path, content):
+    assert layout_of(path, content).rows == content.count("\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "tent\nboots\n",
+        "Excellent\nIt broke after a week.\n",
+        "cheap flights\nweather in oslo\n",
+        "ann,paris\nbob,rome\n",
+        "who won,question\nwe did,answer\nwhy,question\n",
+        "hello\n",
+    ],
+)
+def test_a_header_that_may_be_a_row_is_doubted(path, content):
+    assert "--header no" in layout_of(path, content).doubt
+
+
+@pytest.mark.parametrize("note", [r"said \"fine\", and left", r"a disk of 5\"", r"\"a\",\"b\""])
+@pytest.mark.parametrize(("separator", "width"), [(",", 2), ("\t", 2), (",", 1)])
+def test_a_backslashed_quote_far_beyond_the_sample(path, note, separator, width):
+    lines = [["text", "n"], [r'"C:\\dir"', "0"], *[["plain words", "1"]] * 300, [f'"{note}"', "2"]]
+    lines += [['"last"', "3"]]
+    rows, errors = read_text(path, "".join(separator.join(one[:width]) + "\n" for one in lines))
+    texts = [row["text"] for row in rows]
+    assert texts == ["C:\\dir", *["plain words"] * 300, note.replace("\\", ""), "last"]
+    assert not any(errors)
+
+
+def test_a_backslash_that_escapes_nothing_stays(path):
+    texts = ["plain"] * 300 + ["a, C:\\dir\\", 'say "hi"']
+    pd.DataFrame({"text": texts, "n": 1}).to_csv(path, index=False)
+    rows, errors = read_text(path, path.read_text() + '"cut \\"\n')
+    assert [row["text"] for row in rows[:-1]] == texts
+    assert [bool(error) for error in errors] == [False] * 302 + [True]
+
+
+def test_a_late_escape_that_leaves_a_quote_open(path, monkeypatch):
+    monkeypatch.setattr(text_blocks, "MOST_RECORD_BYTES", 1 << 20)
+    path.write_text("id,text\n" + "1,a\n" * 300 + '2,"5\\""\n' + f"3,{'b' * 999}\n" * 4000)
+    table, errors = read(path)
+    assert (len(table), table["text"][300].as_py(), any(errors)) == (4301, '5"', False)
+
+
+@pytest.mark.parametrize(("last", "rows"), [("Total,,6", 3), ("Total,,7", 4), ("Shell,,6", 4)])
+def test_totals_are_known_by_their_label_and_their_sum(path, monkeypatch, last, rows):
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 8)
+    assert layout_of(path, f"name,text,stars\na,x,1\nb,y,2\nc,z,3\n{last}\n").rows == rows
+    assert len(read(path)[0]) == rows
+
+
+def test_a_row_of_units_is_an_error(path):
+    _, errors = read_text(path, "text,mass,price\n,kg,$\ntent,2.5,90\nboots,1,60\n")
+    assert [error and "line 2" in error for error in errors] == [True, None, None]

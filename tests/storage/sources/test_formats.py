@@ -7,6 +7,7 @@ import lzma
 import pickle
 import random
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -15,8 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from corert.errors import RefusedError
-from corert.storage.sources import open_source, parquet, text_blocks
+from corert.storage.sources import UnreadableFileError, open_source, parquet, text_blocks
 from corert.storage.sources.base import BATCH_BYTES
+from corert.storage.sources.memory import are_texts
 from tests.storage.sources.reading import read
 
 TABLE = pa.table({"id": [f"{i:04}" for i in range(900)], "a.b": ['é, "x"\ny', "z", ""] * 300})
@@ -78,7 +80,7 @@ def test_any_range_of_any_columns(tmp_path, monkeypatch, ending):
 def test_a_file_cut_short_is_refused_by_name(tmp_path, ending):
     path = write(tmp_path, ending)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    with pytest.raises(RefusedError, match=f"{path.name} cannot be read as"):
+    with pytest.raises(UnreadableFileError, match=f"{path.name} cannot be read as"):
         read(path)
 
 
@@ -114,6 +116,56 @@ def test_a_folder_of_pictures(tmp_path):
 )
 def test_data_in_memory(make):
     assert read(make(TABLE))[0].to_pylist() == TABLE.to_pylist()
+
+
+TEXTS = ["a tent", None, "boots"]
+GRID = np.arange(12).reshape(2, 3, 2)
+COLUMNS = {
+    "list": (TEXTS, {"text": TEXTS}),
+    "list with NaN": (["a tent", float("nan"), "boots"], {"text": TEXTS}),
+    "pandas": (pd.Series(TEXTS), {"text": TEXTS}),
+    "pandas with a name": (pd.Series(TEXTS, name="note"), {"note": TEXTS}),
+    "pandas index": (pd.Index(TEXTS), {"text": TEXTS}),
+    "polars": (pl.Series(TEXTS), {"text": TEXTS}),
+    "polars with a name": (pl.Series("note", TEXTS), {"note": TEXTS}),
+    "arrow": (pa.array(TEXTS), {"text": TEXTS}),
+    "chunks": (pa.chunked_array([TEXTS[:1], TEXTS[1:]]), {"text": TEXTS}),
+    "numpy texts": (np.array(["a", "bc"]), {"text": ["a", "bc"]}),
+    "numpy objects": (np.array(TEXTS, object), {"text": TEXTS}),
+    "numpy grid": (GRID.T, {"value": GRID.T.tolist()}),
+    "numpy records": (np.rec.fromarrays([[1, 2], [3, 4]], names="a,b"), {"a": [1, 2], "b": [3, 4]}),
+    "lists": ([[1, 2], [3, 4]], {"value": [[1, 2], [3, 4]]}),
+    "dicts": ([{"a": 1}, {"b": "x", "a": 2}], {"a": [1, 2], "b": [None, "x"]}),
+}
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_columns_and_rows_in_memory(kind):
+    data, expected = COLUMNS[kind]
+    assert read(data)[0].to_pydict() == expected
+
+
+@pytest.mark.parametrize(
+    ("items", "expected"),
+    [
+        (["Great tent.", "It broke"], True),
+        (["tent", "boots"], True),
+        (["tent", "n/a", "", "x" * 5000, "a\0b"], True),
+        (["a good tent", "here", "boots"], True),
+        (["https://example.org/cat.jpg"], True),
+        (["reviews.parqet"], False),
+        (["my reviews.csv", "more reviews.csv"], False),
+        (["data/january", "data/february"], False),
+        (["here", "hre", "heer"], False),
+        (["s3://bucket", "s3://bucket2"], False),
+        (["part-*"], False),
+        ([], False),
+    ],
+)
+def test_texts_are_told_from_paths(tmp_path, monkeypatch, items, expected):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "here").mkdir()
+    assert are_texts(items) is expected
 
 
 def test_a_hugging_face_dataset_is_read_as_shuffled():
