@@ -82,11 +82,11 @@ def detect_dialect(handle: Handle) -> Dialect:
         has_gaps = any(record.blank and len(record.fields) == 1 for record in records[:-1])
         empty_rows = not (start or title or has_gaps)
     # pyarrow and R quote every text, and spreadsheets only where they must.
-    is_quoted_needlessly = not re.search(r"[,;\t|\r\n]", table[0].fields[0])
+    is_quoted_needlessly = bool(re.match(rb'"[^",;\t|\r\n]*"(?!")', text[table[0].start :]))
     return Dialect(
         *(grammar, _distinct(names), offset, count_lines(head[:offset]) + 1, tuple(notes), doubt),
         empty_rows=empty_rows,
-        exact=text.startswith(f'"{table[0].fields[0]}"'.encode()) and is_quoted_needlessly,
+        exact=is_quoted_needlessly,
         has_units=is_header and len(table) > 1 and is_row_of_units(table[1:]),
     )
 

@@ -159,6 +159,7 @@ def test_lost_values_of_any_type_can_be_written_and_read(tmp_path):
 def test_a_damaged_part_is_not_handed_over_as_results(tmp_path):
     report = corert.score(customers(), tmp_path, model=CHURN)
     part = next(tmp_path.glob("*.parquet"))
-    spoil(part, pq.read_metadata(part).row_group(0).column(0).data_page_offset + 60, 1)
+    chunk = pq.read_metadata(part).row_group(0).column(1)
+    spoil(part, chunk.data_page_offset + chunk.total_compressed_size - 4, 4)
     with pytest.raises(CorertError, match=part.name):
         report.to_arrow()
