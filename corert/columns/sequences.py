@@ -68,10 +68,12 @@ class Sequences:
                 batch = whole.take(chosen)
                 carried = {name: values[keys[batch.rows]] for name, values in memory.items()}
                 for piece, outputs in run(replace(batch, feeds=batch.feeds | carried)):
+                    yield piece, outputs
+                    # Its results may have failed a row by now.
+                    kept = findings.good(piece.rows)
                     for state in self.states:
                         values = outputs[state.output].reshape(len(piece.rows), *state.shape)
-                        memory[state.input][keys[piece.rows]] = values
-                    yield piece, outputs
+                        memory[state.input][keys[piece.rows[kept]]] = values[kept]
 
     def _number_keys(self, table: pa.Table, findings: Findings) -> np.ndarray:
         """For each row its key's number, counted in order of appearance."""

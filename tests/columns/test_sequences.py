@@ -50,3 +50,15 @@ def test_a_key_whose_rows_are_apart_is_refused_by_name(tmp_path):
     model = tiny.save(tmp_path, *MODELS["rows first"][:2])
     with pytest.raises(RefusedError, match="user = 'ann'"):
         Scorer(model, **OPTIONS)(pa.table({"user": ["ann", "bo", "ann"], "x": [[0, 1]] * 3}))
+
+
+def test_a_nan_cell_does_not_spoil_the_rest_of_its_sequence(tmp_path):
+    graph = """g (float[n,1] x, float[n,1] h) => (float[n,1] total, float[n,1] y) {
+        total = Add(x, h)
+        y = Identity(total)
+    }"""
+    options = {"state": "h=total", "sequence_key": "key", "task": "classify", "activation": "none"}
+    table = pa.table({"key": ["a"] * 3, "x": [1, np.nan, 2]})
+    scored = Scorer(tiny.save(tmp_path, graph), **options)(table)
+    assert scored["score"].to_pylist() == [1, None, 3]
+    assert scored["error"][1].as_py().startswith("Column 'x' holds NaN")
