@@ -145,10 +145,15 @@ def _geometry(name: str, config: dict[str, Any], options: ScoringOptions) -> dic
         return stated
     if config["do_resize"]:
         stated |= _resizing(name, config, stated.get("crop"))
-    padded = config.get("do_pad") and config.get("pad_size")
+    varies = isinstance(stated.get("resize"), int) and not stated.get("crop")
+    if name and varies and not options.image_crop:
+        remedy = "Give --image-crop to keep the centre, or --image-resize HEIGHTxWIDTH"
+        raise _refusal("gives each picture its own size", remedy)
+    # A picture alone is padded only to a `pad_size`, but by DPT and by classes unknown here.
+    size, padded = stated.get("crop") or stated.get("resize"), config.get("pad_size")
+    pads = name in ("", "DPT") or (padded and _read_size(padded, True) != size)
     unknown = {
-        "do_pad": (padded and _read_size(padded, True) != (stated.get("crop") or stated["resize"]))
-        or (config.get("do_pad") and name in ("", "DPT")),
+        "do_pad": config.get("do_pad") and pads,
         "use_square_size": name == "CLIP" and config.get("use_square_size"),
         "keep_aspect_ratio": name == "DPT" and config.get("keep_aspect_ratio"),
     }

@@ -147,6 +147,7 @@ def test_dinov3_resizes_floats(tmp_path):
         ("ViT", {"size": {"max_height": 16, "max_width": 16}}, "max_height"),
         ("CLIP", {"size": {"shortest_edge": 16, "longest_edge": 20}}, "longest_edge"),
         ("CLIP", {"use_square_size": True}, "use_square_size"),
+        ("CLIP", {"do_center_crop": False}, "its own size"),
         ("DPT", {"keep_aspect_ratio": True}, "keep_aspect_ratio"),
         ("ConvNext", {"size": 17} | CROP, "crops twice"),
     ],
