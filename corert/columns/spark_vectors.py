@@ -7,14 +7,14 @@ from corert.columns.arrays import from_numpy, plain, to_numpy
 from corert.columns.batch import Findings
 from corert.runtime.rows import offsets_of
 
-LONGEST = 1 << 24
-"""The most numbers in one vector, and in the rows that are made dense together."""
+_LONGEST = 1 << 24
+_DENSE_AT_ONCE = 1 << 22
 
 
 def rows_at_once(column: pa.ChunkedArray) -> int:
     sizes = [_integers(_fields(chunk).get("size"), len(chunk)) for chunk in column.chunks]
-    longest = max((size[size <= LONGEST].max(initial=1) for size in sizes), default=1)
-    return int(LONGEST // longest)
+    longest = max((size[size <= _LONGEST].max(initial=1) for size in sizes), default=1)
+    return max(1, int(_DENSE_AT_ONCE // longest))
 
 
 def as_lists(vectors: pa.Array, name: str, rows: np.ndarray, findings: Findings) -> pa.Array:
@@ -25,7 +25,7 @@ def as_lists(vectors: pa.Array, name: str, rows: np.ndarray, findings: Findings)
     placed, indices = _flat(fields.get("indices"), count)
     sparse = kinds == 0
     bad = ~to_numpy(fields["values"].is_valid()) | ~(sparse | (kinds == 1))
-    bad |= sparse & ((placed != stored) | (sizes < 0) | (sizes > LONGEST))
+    bad |= sparse & ((placed != stored) | (sizes < 0) | (sizes > _LONGEST))
 
     places, whose = _integers(indices, len(indices)), np.repeat(np.arange(count), placed)
     misplaced = (places < 0) | (places >= sizes[whose])

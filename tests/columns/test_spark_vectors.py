@@ -56,7 +56,7 @@ def test_dense_vectors_whose_types_were_inferred(tmp_path, absent):
 
 
 def test_wide_sparse_vectors_are_made_dense_a_few_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr("corert.columns.spark_vectors.LONGEST", 3000)
+    monkeypatch.setattr("corert.columns.spark_vectors._DENSE_AT_ONCE", 3000)
     model = tiny.save(
         tmp_path, "g (float[n,1000] x) => (float[n] y) { y = ReduceMax<axes=[1], keepdims=0>(x) }"
     )

@@ -1,8 +1,8 @@
 """Finds the features that a model's trees split by category, whose values must be codes."""
 
+import math
 from collections.abc import Sequence
 
-import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
@@ -10,7 +10,8 @@ from corert.compiler.ops.ml_forest import EQ, MEMBER, NEQ
 
 _BY_CATEGORY = (b"BRANCH_EQ", b"BRANCH_NEQ", EQ, NEQ, MEMBER)
 _KEEP_COLUMNS = ("Identity", "Cast", "Imputer", "Flatten", "Reshape")
-_MOST_COLUMNS = 1 << 16
+_MOST_COLUMNS = 1 << 14
+"""Followed for an input of free width. A model that takes more has them in a vector."""
 
 Column = tuple[str, int]
 """A model input, and a place in it."""
@@ -25,18 +26,15 @@ def categorical_features(
     for value in graph.input:
         tensor = value.type.tensor_type
         if value.name not in constants and tensor.elem_type != TensorProto.STRING:
-            width = int(np.prod([size.dim_value for size in tensor.shape.dim[1:]]))
-            # A model that takes more has them in a vector, which can only hold codes.
-            columns[value.name] = [(value.name, at) for at in range(min(width, _MOST_COLUMNS))]
+            sizes = [size.dim_value for size in tensor.shape.dim[1:]]
+            width = math.prod(sizes) if tensor.HasField("shape") else 0
+            width = width if 0 < width < _MOST_COLUMNS else _MOST_COLUMNS
+            columns[value.name] = [(value.name, place) for place in range(width)]
     found: set[Column] = set()
     for node in nodes:
         parts = [columns.get(name) for name in node.input]
-        if node.op_type.startswith("TreeEnsemble") and (known := parts[0]) is not None:
-            for place in _split_by_category(node):
-                if place < len(known):
-                    found.add(known[place])
-                elif not known:  # An input of free width.
-                    found.add((node.input[0], place))
+        if node.op_type.startswith("TreeEnsemble") and (known := parts[0]):
+            found.update(known[at] for at in _split_by_category(node) if 0 <= at < len(known))
         elif node.op_type in _KEEP_COLUMNS and parts[0]:
             columns[node.output[0]] = parts[0]
         elif node.op_type == "Concat" and all(parts):
@@ -60,4 +58,4 @@ def _split_by_category(node: onnx.NodeProto) -> set[int]:
     modes = lists.get("nodes_modes", ())
     modes = numpy_helper.to_array(modes).tolist() if isinstance(modes, TensorProto) else modes
     splits = zip(lists.get("nodes_featureids", ()), modes, strict=False)
-    return {place for place, mode in splits if mode in _BY_CATEGORY and place >= 0}
+    return {place for place, mode in splits if mode in _BY_CATEGORY}
