@@ -1,6 +1,8 @@
 """Files that leave the input: no setting doubles a row, and no row goes unsaid."""
 
+import random
 import shutil
+from itertools import count, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -284,3 +286,53 @@ def test_a_table_in_memory_that_has_grown_needs_no_choice(job):
         report = corert.score(table_of(range(rows)), job.output, model=job.model, **job.options)
     assert (report.reused, report.scored) == (10, 10)
     job.check(range(20))
+
+
+class Table:
+    """An input that is kept as tables really are: rows come, expire, move and are compacted."""
+
+    def __init__(self, job, seed):
+        self.job, self.random = job, random.Random(seed)
+        self.files, self.names, self.ids = {}, count(), count()
+
+    def add(self, ids=None):
+        name = f"{self.random.choice(['', 'x/'])}{next(self.names)}.parquet"
+        self.files[name] = ids or list(islice(self.ids, self.random.randint(1, 60)))
+        self.job.write(name, self.files[name])
+
+    def expire(self):
+        name = self.random.choice(list(self.files))
+        self.job.remove(name)
+        return self.files.pop(name)
+
+    def compact(self):
+        ids = [id for _ in range(self.random.randint(1, len(self.files))) for id in self.expire()]
+        self.random.shuffle(ids)
+        cut = self.random.randint(1, len(ids))
+        for some in filter(None, (ids[:cut], ids[cut:])):
+            self.add(some)
+
+    def change(self):
+        self.random.choice([self.add, self.add, self.expire, self.compact])()
+        if not self.files:
+            self.add()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_history_leaves_each_row_once(job, seed, monkeypatch):
+    table, seen = Table(job, seed), set()
+    job.options["keep"] = ["id", "*", "f2"][seed % 3]
+    table.add()
+    for _ in range(10):
+        for _ in range(table.random.randint(1, 3)):
+            table.change()
+        vanished = table.random.choice(["keep", "keep", "drop"])
+        if table.random.random() < 0.3:
+            with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+                patch.setattr("corert.job.runner.conclude", lambda *_: 1 / 0)
+                job.score(vanished=vanished)
+        live = {id for ids in table.files.values() for id in ids}
+        removed = len(seen - live) if vanished == "drop" else 0
+        seen = seen | live if vanished == "keep" else live
+        assert job.score(vanished=vanished).removed == removed
+        assert values(job) == expected(seen)
