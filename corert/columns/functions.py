@@ -1,24 +1,26 @@
 """The user's own functions: finding them by name, and a digest that changes when they do."""
 
 import functools
-import hashlib
 import importlib
-import inspect
 import os
-import pickle
 import socket
 import sys
-import sysconfig
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from corert.errors import RefusedError
 from corert.user_code import UserCodeError, users_code
 
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+if TYPE_CHECKING:
+    from corert.columns.digest.run import Digests
+
+_run: ContextVar[list["Digests"]] = ContextVar("run")
+"""Empty until the run meets a function: most runs have none, and need not load that code."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,14 @@ class NamedFunction:
 
 def find_function(given: str | Callable[..., Any], option: str) -> Callable[..., Any]:
     """From module:function or path/file.py:function. A module may lie in the working folder."""
-    if callable(given):
-        return given
-    module, _, name = str(given).rpartition(":")
+    function = given if callable(given) else _named_function(str(given), option)
+    if _run.get(None) is not None:
+        function_digest(function)  # The run must see it before it has been called.
+    return function
+
+
+def _named_function(given: str, option: str) -> NamedFunction:
+    module, _, name = given.rpartition(":")
     if not module or not name:
         raise RefusedError(f"{option} must be module:function or file.py:function, not {given!r}.")
     path = Path(module if module.endswith(".py") else module.replace(".", os.sep) + ".py")
@@ -62,7 +69,7 @@ def _load(module: str, source: bytes | None) -> Any:
     if source is None:
         return importlib.import_module(module)
     loaded = types.ModuleType(f"corert_user_{Path(module).stem}")
-    loaded.__file__ = module
+    vars(loaded).update(__file__=module, __source__=source)
     sys.modules[loaded.__name__] = loaded
     # As for a script, the file's neighbours can be imported.
     if (folder := str(Path(module).parent)) not in sys.path:
@@ -85,65 +92,27 @@ def resolved(function: Callable[..., Any]) -> Callable[..., Any]:
         ) from error
 
 
-def function_digest(function: Callable[..., Any], stored: str | None = None) -> str:
-    """Covers its code, the values that it captures or names, and the user's functions it calls."""
-    return hashlib.sha256(repr(_describe(resolved(function), set())).encode()).hexdigest()[:32]
-
-
-def _describe(value: Any, seen: set[int]) -> Any:
-    if value is None or isinstance(value, bool | int | float | str | bytes | Path):
-        return repr(value)
-    if id(value) in seen:
-        return "cycle"
-    seen = seen | {id(value)}
-
-    def each(*items: Any) -> list[Any]:
-        return [_describe(item, seen) for item in items]
-
-    if isinstance(value, list | tuple):
-        return each(*value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, each(*value)))
-    if isinstance(value, dict):
-        return each(*value.items())
-    if isinstance(value, types.CodeType):
-        return each(value.co_code, value.co_consts, value.co_names)
-    if isinstance(value, functools.partial):
-        return each(value.func, value.args, value.keywords)
-    if isinstance(value, types.MethodType):
-        return each(value.__func__, value.__self__)
-    if isinstance(value, types.ModuleType):
-        return Path(value.__file__ or "").read_bytes() if _is_users(value) else value.__name__
-    if isinstance(value, types.FunctionType) and _is_users(value):
-        captured = inspect.getclosurevars(value).nonlocals
-        named = {n: value.__globals__[n] for n in _names(value.__code__) if n in value.__globals__}
-        return each(value.__code__, value.__defaults__, value.__kwdefaults__, captured, named)
-    if isinstance(value, type) and _is_users(value):
-        kept = {
-            name: item for name, item in vars(value).items() if name[0] != "_" or callable(item)
-        }
-        return each(value.__bases__, kept)
-    if hasattr(value, "__wrapped__"):
-        return each(value.__wrapped__)
-    if hasattr(value, "__qualname__"):
-        return value.__qualname__
-    if _is_users(type(value)) and hasattr(value, "__dict__"):
-        return each(type(value), vars(value))
+@contextmanager
+def one_run() -> Iterator[None]:
+    """What the user's functions alter within it, such as a cache, is no change of theirs."""
+    digests: list[Digests] = []
+    token = _run.set(digests)
     try:
-        return hashlib.sha256(pickle.dumps(value, protocol=5)).hexdigest()
-    except Exception:
-        # Such as a lock or a connection: it has no content that could be compared.
-        return type(value).__qualname__
+        yield
+    finally:
+        _run.reset(token)
+        for one in digests:
+            one.close()
 
 
-def _names(code: types.CodeType) -> list[str]:
-    inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return [*code.co_names, *(name for constant in inner for name in _names(constant))]
+def function_digest(function: Callable[..., Any], stored: str | None = None) -> str:
+    """Covers its code, the values that it captures or names, and the functions that it calls.
 
+    `stored`, an output's digest, is returned if it stands for this function in an earlier format.
+    """
+    from corert.columns.digest.run import Digests
 
-def _is_users(value: Any) -> bool:
-    if isinstance(value, types.ModuleType):
-        path = getattr(value, "__file__", None)
-        return bool(path) and value.__name__ != "corert" and not str(path).startswith(_LIBRARIES)
-    module = sys.modules.get(value.__module__)
-    return module is None or module.__name__ == "__main__" or _is_users(module)
+    digests = _run.get([])
+    if not digests:
+        digests.append(Digests())
+    return digests[0].of(resolved(function), stored)

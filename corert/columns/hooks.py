@@ -48,6 +48,9 @@ class Hook:
             fields = [
                 field.with_type(takeable_type(field.type)).with_nullable(True) for field in schema
             ]
+            if stored.get(name) not in (None, digest):
+                # A digest of the first format was taken here, after the function had run.
+                digest = function_digest(function, stored[name])
             return cls(name, function, pa.schema(fields), digest)
         raise RefusedError(f"--{name} fails on the input's first rows: {failure}") from failure
 
