@@ -29,6 +29,7 @@ from corert.job.seats import Seats
 from corert.job.units import Unit
 from corert.job.work import Outcome, Sealed
 from corert.storage.folder import Folder
+from corert.storage.identity import Stat
 from corert.storage.lease import Lease
 from corert.storage.ledger import Ledger
 from corert.storage.names import part_name
@@ -43,10 +44,11 @@ HANDOVER_SECONDS = 0.005
 
 
 class SlowStore(Folder):
-    """A bucket in memory. Each call takes as many requests as pyarrow makes of S3."""
+    """A bucket in memory. Each call takes as many requests as it does on S3."""
 
     def __init__(self, speed):
         self.remote, self.root, self._scheme = True, "bucket/out", "s3://"
+        self.store = SimpleNamespace(scheme="s3://")
         self.speed = speed
         self.objects = {}
 
@@ -56,11 +58,11 @@ class SlowStore(Folder):
     def files(self, under=""):
         found = {name: one for name, one in self.objects.copy().items() if name.startswith(under)}
         self.wait(1 + len(found) // 1000)
-        return {name: SimpleNamespace(mtime_ns=one[1]) for name, one in found.items()}
+        return {name: Stat(0, one[1], "") for name, one in found.items()}
 
-    def exists(self, name):
+    def stat(self, name):
         self.wait(1)
-        return name in self.objects
+        return Stat(0, self.objects[name][1], "") if name in self.objects else None
 
     def get(self, name):
         self.wait(2)
@@ -68,14 +70,14 @@ class SlowStore(Folder):
 
     def put(self, name, content, durable=True):
         self.wait(1 + len(content) // 5_000_000)
-        self.objects[name] = (content, time.time_ns())
+        self.objects[name] = (content, time.time())
 
     def move(self, name, to):
-        self.wait(4)
+        self.wait(2)
         self.objects[to] = self.objects.pop(name)
 
-    def delete(self, name):
-        self.wait(3)
+    def delete(self, name, only=None):
+        self.wait(1)
         self.objects.pop(name, None)
 
 

@@ -56,9 +56,8 @@ def move_to_safer_mix(
     assert settings.precision is not None
     failed = Choice.from_json(settings.precision)
     safer = failed if spec.forced_rung else failed.safer(f"under a faster mix, {failure}")
-    output.lease.check(ask_storage=True)
     moved = replace(settings, precision=safer.to_json(), mix_number=settings.mix_number + 1)
-    output.ledger.record(settings=[moved])
+    output.amend(settings=[moved])
     if any(part.settings == settings.key for part in output.ledger.visible):
         output.mark(complete=False)
     if spec.forced_rung:

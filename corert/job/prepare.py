@@ -66,7 +66,7 @@ def check(spec: JobSpec) -> Prepared:
     ledger = Ledger.read(folder) if folder else None
     catalog = Catalog(open_source(spec.input, spec), folder, ledger)
     if folder and ledger:
-        refuse_strangers(ledger, folder.files())
+        refuse_strangers(ledger, folder.files(), spec.overwrite)
     return prepare(spec, catalog, ledger, say=lambda stage: None)
 
 

@@ -185,10 +185,10 @@ def _encode(prepared: Prepared, table: pa.Table) -> bytes:
 def _write_trial(folder: Folder, content: bytes, report: Report) -> None:
     """Only into a folder without results, where no reader can take it for some of them."""
     if not Ledger.read(folder).exists:
-        with Lease(folder):
-            if not (ledger := Ledger.read(folder)).exists:
-                refuse_strangers(ledger, folder.files())
-                folder.put(TRIAL, content)
+        with Lease(folder) as lease:
+            ledger = Ledger.read(folder)
+            if not (ledger.exists or refuse_strangers(ledger, folder.files(), overwrite=True)):
+                lease.put(TRIAL, content)
                 report.output = str(folder)
                 report.notes.append(f"This was a trial: a full run replaces {TRIAL}.")
                 return

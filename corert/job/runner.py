@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -23,7 +24,6 @@ from corert.job.verdict import conclude, example_error
 from corert.job.work import InputChangedError, Task
 from corert.precision.checks import OutsideToleranceError
 from corert.storage import runs
-from corert.storage.filesystem import StorageError
 from corert.storage.folder import HIDDEN, Folder
 from corert.storage.integrity import refuse_damaged
 from corert.storage.lease import CLAIMS, Lease
@@ -78,7 +78,7 @@ class Runner:
             with self._progress:
                 self._source = open_source(self._spec.input, self._spec)
                 self._progress.stage("Reading the ledger")
-                output.recover()
+                output.recover(self._spec.overwrite)
                 refuse_damaged(self._folder, _touched_since_the_last_run(output))
                 if not output.complete:
                     self._placement.warm_up()
@@ -91,7 +91,7 @@ class Runner:
                 if began or output.ledger.exists:
                     self._record(output)
                 elif self._prepared:
-                    self._folder.delete(runs.PROGRESS)
+                    output.lease.delete([runs.PROGRESS])
             if began:
                 error.report = self._report  # type: ignore[attr-defined]
             raise
@@ -148,7 +148,7 @@ class Runner:
         size = sum(span.size for span in plan.spans)
         pool = self._placement.pool(task, size, flight, output.lease.name)
         self._report.pool = pool.name
-        self._progress.begin(plan.rows, self._publish)
+        self._progress.begin(plan.rows, partial(self._publish, output.lease))
         if not plan.replaces:
             output.mark(complete=False)
         remote = folder.remote or prepared.source.remote
@@ -211,12 +211,12 @@ class Runner:
             )
         report.distributions, report.timeline = totals.tally.to_dict(), self._progress.timeline
         report.seconds = time.monotonic() - self._began
-        runs.save_report(self._folder, report.to_json())
+        runs.save_report(output.lease, report.to_json())
 
-    def _publish(self, snapshot: Snapshot) -> None:
-        # The run itself meets any lasting failure of the storage, and reports it.
-        with suppress(StorageError):
-            runs.save_progress(self._folder, vars(snapshot))
+    def _publish(self, lease: Lease, snapshot: Snapshot) -> None:
+        # The run itself meets any lasting failure of the storage or the lease, and reports it.
+        with suppress(CorertError):
+            runs.save_progress(lease, vars(snapshot))
 
 
 def _touched_since_the_last_run(output: Output) -> list[Part]:

@@ -60,19 +60,12 @@ class Folder:
         """The file appears whole or not at all. A durable one also survives a power cut."""
 
         def write_file() -> None:
-            target = Path(self.path(name))
             draft = Path(self.path(f"{HIDDEN}/drafts/{uuid.uuid4().hex}.draft"))
-            for parent in (draft.parent, target.parent):
-                parent.mkdir(parents=True, exist_ok=True)
             try:
-                draft.write_bytes(content)
-                if durable:
-                    sync(draft)
-                draft.replace(target)
+                _in_folder(draft.parent, lambda: draft.write_bytes(content))
+                _rename(draft, Path(self.path(name)), durable)
             finally:
                 draft.unlink(missing_ok=True)
-            if durable:
-                sync(target.parent)
 
         if self.remote:
             self.upload(name, io.BytesIO(content))
@@ -83,18 +76,13 @@ class Folder:
         """Only for buckets."""
         self._try("write", name, lambda: self._bucket.write(self.path(name), content))
 
-    def move(self, name: str, to: str) -> None:
+    def move(self, name: str, to: str, durable: bool = False) -> None:
         source, target = self.path(name), self.path(to)
-
-        def rename() -> None:
-            Path(target).parent.mkdir(parents=True, exist_ok=True)
-            Path(source).replace(target)
-
         if self.remote:
             self._try("write", to, lambda: self._bucket.copy(source, target))
             self.delete(name)
         else:
-            self._try("write", to, rename)
+            self._try("write", to, lambda: _rename(Path(source), Path(target), durable))
 
     def delete(self, name: str, only: Stat | None = None) -> None:
         """With `only`, a bucket keeps any other version of the file."""
@@ -113,6 +101,25 @@ class Folder:
 
     def _try(self, verb: str, name: str, action: Callable[[], T]) -> T:
         return retry(action, f"{verb} {self._scheme}{self.path(name)}")
+
+
+def _rename(source: Path, target: Path, durable: bool) -> None:
+    if durable:
+        sync(source)
+    _in_folder(target.parent, lambda: source.replace(target))
+    if durable:
+        sync(target.parent)
+
+
+def _in_folder(folder: Path, write: Callable[[], object]) -> None:
+    """Makes the folder if need be. A run that is refused may prune it again at any moment."""
+    for _ in range(3):
+        with suppress(FileNotFoundError):
+            write()
+            return
+        with suppress(FileNotFoundError):
+            folder.mkdir(parents=True, exist_ok=True)
+    write()
 
 
 def sync(path: Path) -> None:

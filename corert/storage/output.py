@@ -4,24 +4,31 @@ The ledger is always ahead of the folder. A change is recorded first and carried
 run that starts after a crash only has to finish what the ledger says.
 """
 
+import re
 import time
+import uuid
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corert.errors import RefusedError
+from corert.errors import CorertError, RefusedError
+from corert.storage.filesystem import is_storage_failure, retry
 from corert.storage.folder import HIDDEN, Folder
+from corert.storage.identity import Stat
+from corert.storage.integrity import damaged_part
 from corert.storage.lease import Lease
-from corert.storage.ledger import Ledger
+from corert.storage.ledger import LOG, Ledger
 from corert.storage.records import Part, Settings
+from corert.storage.tables import table_around, tables_among
 
 SUCCESS = "_SUCCESS"
 TRIAL = "trial.parquet"
 """What --limit writes. A full run takes its place."""
 _SCRATCH = (f"{HIDDEN}/staging/", f"{HIDDEN}/hashes/")
+_PART_NAME = re.compile(r"(.*/)?part-.*-[0-9a-f]{8}-[0-9]{12}(-[0-9a-f]{8})?\.parquet", re.DOTALL)
 
 
 class Output:
@@ -30,17 +37,22 @@ class Output:
     def __init__(self, folder: Folder, lease: Lease) -> None:
         self.folder = folder
         self.lease = lease
-        self.ledger = Ledger.read(folder)
+        self.ledger = Ledger.read(folder, lease)
         self.complete = False
         """Whether _SUCCESS is there."""
-        self._has_trial = False
+        self.files: dict[str, Stat] = {}
+        """What `recover` found."""
+        self._unlisted: list[str] = []
+        """corert's own results that are not in the ledger: a trial, or parts that it has lost."""
 
-    def recover(self) -> None:
+    def recover(self, overwrite: bool = False) -> None:
         """Refuse other people's files, and bring folder and ledger into agreement."""
         files = self.folder.files()
+        # A run that has been taken over would misjudge the files of the one that followed it.
+        self.lease.check(ask_storage=True)
         self.complete = SUCCESS in files
-        refuse_strangers(self.ledger, files)
-        self._has_trial = TRIAL in files
+        lost = refuse_strangers(self.ledger, files, overwrite)
+        self._unlisted = [TRIAL] if TRIAL in files else []
         waiting = [part for part in self.ledger.visible if part.staged_name in files]
         if waiting or self.ledger.doomed:
             self._carry_out(waiting)
@@ -49,24 +61,22 @@ class Output:
         parts = self.ledger.parts.values()
         for part in parts:
             if part.stored_name in files and files[part.stored_name].size != part.size:
-                raise RefusedError(
-                    f"{self.folder}/{part.stored_name} has been changed since corert wrote it. "
-                    "Move it away, and its rows will be scored again."
-                )
+                raise damaged_part(self.folder, part.stored_name)
         if missing := [part.id for part in parts if part.stored_name not in files]:
             self.swap(drop=missing, show=[])
         # Without its hashes a part is still good: its rows just cannot be reused.
         if bare := [part for part in parts if part.hashed and part.hashes_name not in files]:
             self.ledger.record(add=[replace(part, hashed=False) for part in bare])
         self.sweep(files)
-        for name, info in files.items():
-            # A young draft may be a claim that another run is writing just now.
-            if name.startswith(f"{HIDDEN}/drafts/") and time.time() - info.modified > 600:
-                self._delete(name)
+        drafts = [name for name in files if name.startswith(f"{HIDDEN}/drafts/")]
+        # A young draft may be a claim that another run is writing just now.
+        self._discard([name for name in drafts if time.time() - files[name].modified > 600])
+        self._unlisted += lost  # They stay until the run has passed its checks.
 
     def commit(self, parts: list[Part], settings: Settings, visible: bool) -> None:
         """Add parts that workers have staged. Those that are not visible wait for `swap`."""
-        self.lease.check(ask_storage=True)
+        if self.folder.remote:
+            parts = [p if visible and p.name not in self.files else _renamed(p) for p in parts]
         if visible:
             self.mark(complete=False)
         self.ledger.record(
@@ -78,27 +88,24 @@ class Output:
 
     def amend(self, settings: Collection[Settings] = (), parts: Collection[Part] = ()) -> None:
         """Record what has been learnt about settings and parts. No file changes."""
-        self.lease.check(ask_storage=True)
         self.ledger.record(settings=settings, add=parts)
 
     def swap(self, drop: Collection[str], show: Collection[str]) -> None:
         """Replace parts by staged ones. Only while this runs can a reader miss rows."""
-        self.lease.check(ask_storage=True)
         self.ledger.record(drop=drop, show=show)
         self._carry_out([self.ledger.parts[key] for key in show])
 
     def mark(self, complete: bool) -> None:
         """Comes before any change that readers can see."""
-        if self._has_trial:
-            self._delete(TRIAL)
-            self._has_trial = False
-        if complete != self.complete:
-            self.lease.check()
-            if complete:
-                self.folder.put(SUCCESS, b"")
-            else:
-                self.folder.delete(SUCCESS)
-            self.complete = complete
+        if self.complete and (self._unlisted or not complete):
+            self.lease.delete([SUCCESS])
+            self.complete = False
+        self._remove(self._unlisted)
+        self._unlisted = []
+        if complete and not self.complete:
+            # S3 tells versions apart by their content, and a delete must hit only its own.
+            self.lease.put(SUCCESS, uuid.uuid4().hex.encode() if self.folder.remote else b"")
+            self.complete = True
 
     def sweep(self, files: Collection[str] | None = None) -> None:
         """Delete what abandoned attempts and replaced parts have left in the hidden folder."""
@@ -106,7 +113,7 @@ class Output:
         needed = {name for part in parts for name in (part.staged_name, part.hashes_name)}
         found = self.folder.files(HIDDEN) if files is None else files
         spare = [name for name in found if name.startswith(_SCRATCH) and name not in needed]
-        self.folder.each(self._delete, spare)
+        self._discard(spare)
 
     def _carry_out(self, waiting: list[Part]) -> None:
         # A new part can bear an old one's name. Once it has left staging, that name is its own.
@@ -115,44 +122,101 @@ class Output:
         doomed = [name for name in self.ledger.doomed if name not in published]
         if doomed or waiting:
             self.mark(complete=False)
-        self.folder.each(self._delete, doomed)
+        self._remove(doomed)
         self.folder.each(self._publish, waiting)
-        for partition in {name.rpartition("/")[0] for name in doomed}:
-            self.folder.prune(partition)
         if self.ledger.doomed:
             self.ledger.record(swept=True)
 
     def _publish(self, part: Part) -> None:
         self.lease.check()
-        self.folder.move(part.staged_name, part.name)
+        try:
+            self.folder.move(part.staged_name, part.name)
+        except FileNotFoundError:
+            # The run before this one may have woken and moved it, or the one after taken over.
+            self.lease.check(ask_storage=True)
+            if not self.folder.exists(part.name):
+                raise CorertError(
+                    f"{self.folder}/{part.staged_name} was deleted during the run. "
+                    "Run the same command again."
+                ) from None
 
-    def _delete(self, name: str) -> None:
-        self.lease.check()
-        self.folder.delete(name)
+    def _remove(self, names: list[str]) -> None:
+        self.lease.delete(names)
+        for partition in {name.rpartition("/")[0] for name in names} - {""}:
+            self.folder.prune(partition)
+
+    def _discard(self, names: list[str]) -> None:
+        """For names that no later run will use, and that were listed before this call."""
+        if names:
+            self.lease.check(ask_storage=True)
+            self.folder.each(self.folder.delete, names)
 
 
-def refuse_strangers(ledger: Ledger, files: Collection[str]) -> None:
-    """Notes and pages may lie beside corert's parts. Other Parquet would pass for results."""
+def _renamed(part: Part) -> Part:
+    """With the name and the bytes of an earlier part, S3 would let a late delete of that hit it."""
+    return replace(part, name=f"{part.name.removesuffix('.parquet')}-{part.id[:8]}.parquet")
+
+
+def refuse_strangers(ledger: Ledger, files: Collection[str], overwrite: bool = False) -> list[str]:
+    """Notes and pages may lie beside corert's parts. Other Parquet would pass for results.
+
+    Gives the parts that corert wrote and the ledger has lost. Only `overwrite` lets those pass.
+    """
+    folder = ledger.folder
+    _refuse_table(folder, files)
     ours = {part.name for part in ledger.visible}.union(ledger.doomed)
-    if TRIAL in files and _is_trial(ledger.folder):
+    if TRIAL in files and _has_mark(folder, TRIAL, b"corert.trial"):
         ours.add(TRIAL)
-    strangers = sorted(
-        name
-        for name in files
-        if name not in ours
-        and not any(piece.startswith((".", "_")) and "=" not in piece for piece in name.split("/"))
-        and (name.lower().endswith(".parquet") or not ledger.exists)
-    )
-    if strangers:
-        more = f" and {len(strangers) - 1:,} more" if len(strangers) > 1 else ""
+    others = sorted(name for name in files if name not in ours and not _is_hidden(name))
+    alike = list(filter(_PART_NAME.fullmatch, others))
+    marked = folder.each(lambda name: _has_mark(folder, name, b"corert"), alike)
+    lost = list(compress(alike, marked))
+    ours.update(lost)
+    used = ledger.exists or lost
+    if strangers := [n for n in others if n not in ours and (_is_parquet(n) or not used)]:
         raise RefusedError(
-            f"{ledger.folder} holds files that corert did not write ({strangers[0]}{more}). "
+            f"{folder} holds files that corert did not write ({_first(strangers)}). "
             "It never deletes those, even with --overwrite. Move them away, or choose "
             "another output folder."
         )
+    if lost and not overwrite:
+        raise RefusedError(
+            f"{folder} holds results that its ledger does not list ({_first(lost)}): a file in "
+            f"{LOG} is lost or damaged, or they come from another output. Give --overwrite to "
+            "delete them, and score the input's rows that then have no result."
+        )
+    return lost
 
 
-def _is_trial(folder: Folder) -> bool:
-    with folder.open(TRIAL) as file, suppress(pa.ArrowInvalid):
-        return b"corert.trial" in (pq.read_schema(file).metadata or {})
-    return False
+def _refuse_table(folder: Folder, files: Collection[str]) -> None:
+    inside = tables_among(map(folder.path, files))
+    if table := inside[0] if inside else table_around(folder.store, [folder.root]):
+        raise RefusedError(
+            f"Writing to {folder} would spoil the {table.kind} table "
+            f"{folder.store.scheme}{table.root}. Choose another output folder."
+        )
+
+
+def _is_hidden(name: str) -> bool:
+    return any(piece.startswith((".", "_")) and "=" not in piece for piece in name.split("/"))
+
+
+def _is_parquet(name: str) -> bool:
+    return name.lower().endswith(".parquet")
+
+
+def _first(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+
+
+def _has_mark(folder: Folder, name: str, key: bytes) -> bool:
+    def read() -> bool:
+        try:
+            with folder.open(name) as file:
+                return key in (pq.read_schema(file).metadata or {})
+        except (pa.ArrowException, OSError) as error:
+            if is_storage_failure(error):
+                raise
+            return False
+
+    return retry(read, f"read {folder}/{name}")

@@ -9,15 +9,16 @@ from contextlib import suppress
 from typing import Any
 
 from corert.storage.folder import HIDDEN, Folder
+from corert.storage.lease import Lease
 
 RUNS = f"{HIDDEN}/runs"
 PROGRESS = f"{HIDDEN}/progress.json"
 KEPT_RUNS = 400
 
 
-def save_report(folder: Folder, report: str) -> None:
-    folder.put(f"{RUNS}/{time.time_ns():020d}.json", report.encode(), durable=False)
-    folder.each(folder.delete, [PROGRESS, *sorted(folder.files(RUNS))[:-KEPT_RUNS]])
+def save_report(lease: Lease, report: str) -> None:
+    lease.put(f"{RUNS}/{time.time_ns():020d}.json", report.encode(), durable=False)
+    lease.delete([PROGRESS, *sorted(lease.folder.files(RUNS))[:-KEPT_RUNS]])
 
 
 def read_reports(folder: Folder, last: int = KEPT_RUNS) -> list[dict[str, Any]]:
@@ -26,8 +27,8 @@ def read_reports(folder: Folder, last: int = KEPT_RUNS) -> list[dict[str, Any]]:
     return [report for report in folder.each(lambda name: _read(folder, name), names) if report]
 
 
-def save_progress(folder: Folder, progress: dict[str, Any]) -> None:
-    folder.put(PROGRESS, json.dumps(progress).encode(), durable=False)
+def save_progress(lease: Lease, progress: dict[str, Any]) -> None:
+    lease.put(PROGRESS, json.dumps(progress).encode(), durable=False)
 
 
 def read_progress(folder: Folder) -> dict[str, Any] | None:

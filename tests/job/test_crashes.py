@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import tempfile
 import threading
 from contextlib import ExitStack, suppress
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from corert.job import planner, worker
 from corert.storage.folder import Folder
+from corert.storage.lease import Lease
 from tests.job.kit import Job, features_of
 
 
@@ -64,7 +66,7 @@ class World:
 
     def run(self, writes):
         """After that many writes, no other reaches the folder: as if the process had died."""
-        count, lock = itertools.count(), threading.Lock()
+        count, lock = itertools.count(), threading.RLock()
 
         def mortal(method):
             def call(folder, name, *more, **options):
@@ -72,14 +74,15 @@ class World:
                     if "/lease/" not in name and "progress" not in name and next(count) >= writes:
                         raise Crash
                     method(folder, name, *more, **options)
-                    if method.__name__ != "put" and "flight" not in name:
+                    if method.__name__ != "put" and not re.search("flight|/lease/", name):
                         self.look()
 
             return call
 
         with ExitStack() as stack:
-            for name in ("put", "move", "delete"):
-                stack.enter_context(patch.object(Folder, name, mortal(getattr(Folder, name))))
+            for owner, names in ((Folder, ("put", "move", "delete")), (Lease, ("put", "_delete"))):
+                for name in names:
+                    stack.enter_context(patch.object(owner, name, mortal(getattr(owner, name))))
             stack.enter_context(patch.object(worker, "PART_BYTES", 200))
             stack.enter_context(patch.object(planner, "MANY_FILES", 0 if self.grouped else 100))
             stack.enter_context(patch("corert.job.flight.FlightRecorder.note"))

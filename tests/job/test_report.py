@@ -48,8 +48,8 @@ def test_status_through_a_jobs_life(tmp_path):
     status = corert("status", tmp_path, "--json").json()
     assert (status["state"], status["rows"], status["scored"]) == ("complete", 1000, 1000)
     snapshot = Snapshot(done=50, total=200, workers=2, rows_per_second=10)
-    with Lease(Folder(tmp_path)):
-        runs.save_progress(Folder(tmp_path), vars(snapshot) | {"from a later release": 1})
+    with Lease(Folder(tmp_path)) as lease:
+        runs.save_progress(lease, vars(snapshot) | {"from a later release": 1})
         assert "25%  50 of 200 rows  10.0 rows/s  15.0 s left" in corert("status", tmp_path).out
     assert corert("status", tmp_path, "--json").json()["state"] == "interrupted"
     score(CUSTOMERS, tmp_path)

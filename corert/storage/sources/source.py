@@ -37,9 +37,9 @@ from corert.storage.sources.formats import format_of, reader_of
 from corert.storage.sources.listing import Listing, choose_data, glob_pattern, is_hidden, some
 from corert.storage.sources.options import ReadOptions
 from corert.storage.sources.partitions import Filter, admitted
-from corert.storage.sources.tables import Table, table_around, tables_among
 from corert.storage.stores.base import Entries, Store
 from corert.storage.stores.disk import Disk
+from corert.storage.tables import Table, table_around, tables_among
 
 T = TypeVar("T")
 
