@@ -14,19 +14,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from corert.columns import migration
 from corert.columns.arrays import null_table
 from corert.columns.batch import Batch, Findings
 from corert.columns.classify import ClassifyHead
+from corert.columns.defaults import library_defaults
+from corert.columns.early_checks import EarlyChecks
 from corert.columns.functions import find_function
 from corert.columns.hooks import Hook
 from corert.columns.kept import ERROR, check_names, has_earlier_errors, kept_columns
 from corert.columns.options import ScoringOptions
 from corert.columns.plan import make_plan, with_rows_first
 from corert.columns.runner import Runner
+from corert.columns.task_choice import class_scores, task_of_files
 from corert.models import ModelFiles, locate
 from corert.precision.error import PROBABILITIES
 from corert.runtime.mix import Mix
 from corert.runtime.model import Model
+from corert.runtime.program import Signature
 from corert.takeable import takeable
 
 _LONGEST_SETTING = 2000
@@ -59,10 +64,12 @@ class BoundScorer:
             function = find_function(options.preprocess, "--preprocess")
             self._before = Hook.learn("preprocess", function, takeable(first_rows), stored)
 
-        self._runner = Runner(options, locate(options.model))
-        model = self._runner.describe()
         seen = self._before.schema if self._before else schema
-        self._plan = plan = make_plan(options, self._runner.files, with_rows_first(model), seen)
+        as_before = migration.is_first_version(stored)
+        model, digest = self._open_model(seen, as_before)
+        defaults = migration.defaults_as_before if as_before else library_defaults
+        planned = migration.options_as_before(options, stored) if as_before else options
+        self._plan = plan = make_plan(planned, self.files, with_rows_first(model), seen, defaults)
         self.sequence_key = plan.sequences.key if plan.sequences else None
         """Where there is one, a table must hold whole keys."""
         self.model_columns = [*(schema.names if self._before else plan.columns), *self._carried]
@@ -79,7 +86,7 @@ class BoundScorer:
         unbatched = {spec.name for spec, value in outputs if value in program.rows.unbatched}
         if unbatched and plan.task == "raw":
             self._plan = plan = make_plan(
-                options, self.files, with_rows_first(model, unbatched), seen
+                planned, self.files, with_rows_first(model, unbatched), seen, defaults
             )
 
         made = pa.schema(plan.head.fields)
@@ -95,7 +102,7 @@ class BoundScorer:
         self.summary = plan.head.summary
         self.fingerprint = _plain_settings(
             {
-                "model": self.files.source_digest or model.digest,
+                "model": digest,
                 "task": plan.task,
                 "columns": plan.reader.columns,
                 "keep": sorted(self.kept_columns),
@@ -111,8 +118,27 @@ class BoundScorer:
             | plan.reader.settings
             | plan.head.settings
             | {hook.name: hook.digest for hook in (self._before, self._after) if hook}
+            | migration.VERSION
         )
+        if as_before:
+            self.fingerprint = now = migration.fingerprint_as_before(self.fingerprint)
+            self.outdated = migration.why_outdated(
+                options, self.files, model, plan.kind, stored, now
+            )
         self.take_counters()
+
+    def _open_model(self, seen: pa.Schema, as_before: bool) -> tuple[Signature, str]:
+        """The graph that is run, and the model's digest."""
+        options = self.options
+        files = locate(options.model, None if as_before else EarlyChecks(options, seen))
+        if not as_before:
+            task_of_files(options, files, exported=bool(files.source_digest))
+        self._runner = Runner(options, files)
+        model = self._runner.describe()
+        digest = files.source_digest or model.digest
+        if not as_before and (scores := class_scores(options, files, model)):
+            model = self._runner.drop_last_layer(scores)
+        return model, digest
 
     @property
     def files(self) -> ModelFiles:

@@ -10,13 +10,17 @@ import pyarrow as pa
 
 from corert.columns.arrays import equal_lists, from_numpy, lists
 from corert.columns.batch import Batch, Findings
+from corert.columns.defaults import Defaults
 from corert.columns.heads import NOT_FINITE, list_field, one_output, row_sizes
 from corert.columns.options import ScoringOptions
+from corert.columns.selection import listed
 from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles
-from corert.models.graph import last_operators
+from corert.models.layers import ACTIVATIONS, sigmoid
 from corert.runtime.program import TensorSpec
 from corert.runtime.rows import offsets_of
+
+_PROBABILITIES = ("softmax", "sigmoid")
 
 
 class ClassifyHead:
@@ -24,20 +28,33 @@ class ClassifyHead:
         self,
         options: ScoringOptions,
         files: ModelFiles,
+        defaults: Defaults,
         outputs: Sequence[TensorSpec],
         metadata: Mapping[str, str],
     ) -> None:
         probabilities = metadata.get("corert.probabilities")
         spec = one_output(options, outputs, (probabilities, "logits", "probabilities"), "classify")
-        labels = _labels(options, files, metadata)
+        labels = class_labels(options, files, metadata, defaults.numbered_classes)
         width = _width(spec, labels)
-        last = "Softmax" if spec.name == probabilities else last_operators(files).get(spec.name)
+        if not labels and len(defaults.labels) == width:
+            labels = list(defaults.labels)
+        ending = "softmax" if spec.name == probabilities else defaults.endings.get(spec.name)
         margins = "corert.label" in metadata and probabilities is None
-        usual = "none" if margins else _stated_activation(files, width, last)
-        self._kind = options.activation or usual
-        # A graph that ends in its own activation has already made the scores.
-        self._activation = "none" if last in ("Softmax", "Sigmoid") else self._kind
-        self._regression = self._kind == "none" and last not in ("Softmax", "Sigmoid")
+        if margins or ending == "scaled":
+            usual = "none"
+        elif ending:
+            usual = ending.removeprefix("log_")
+        else:
+            usual = defaults.activation or _pipeline_activation(files, width)
+        self._activation = self._kind = options.activation or usual
+        # A graph that ends in its own activation has already made the scores, or their logs.
+        if made := ending in _PROBABILITIES:
+            self._activation = "none"
+        elif ending == f"log_{self._kind}":
+            self._activation = "exp"
+        self._regression = self._kind not in _PROBABILITIES and not made
+        if defaults.reranker and width == 1 and len(labels) < 2:
+            self._regression = True  # Its one score stands for no class.
         self._binary = width == 1 and len(labels) != 1 and not self._regression
         self._multi_label = self._kind == "sigmoid" and width > 1
         if self._activation == "softmax" and width == 1:
@@ -45,10 +62,7 @@ class ClassifyHead:
         classes = 2 if self._binary else width
         labels = labels or [str(index) for index in range(classes)]
         if len(labels) != classes:
-            raise RefusedError(
-                f"The model scores {classes} classes, but there are {len(labels)} labels. "
-                "Give --labels once for each class, in order."
-            )
+            raise wrong_label_count(classes, len(labels))
         self._labels = from_numpy(np.array(labels))
         self.is_exclusive = not (self._regression or self._multi_label)
         """Whether a row's scores are the probabilities of classes that rule each other out."""
@@ -117,29 +131,44 @@ class ClassifyHead:
     def _scores(self, output: np.ndarray) -> np.ndarray:
         scores = output.astype(np.float32, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
-            if self._activation == "softmax":
-                scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-                return scores / scores.sum(axis=1, keepdims=True)
-            if self._activation == "sigmoid":
-                return 1 / (1 + np.exp(np.hstack([scores, -scores]) if self._binary else -scores))
+            if self._activation == "sigmoid" and self._binary:
+                return sigmoid(np.hstack([-scores, scores]))
+            scores = (ACTIVATIONS | {"exp": np.exp})[self._activation](scores)
         return np.hstack([1 - scores, scores]) if self._binary else scores
 
     def _names(self, indices: np.ndarray) -> pa.Array:
         return self._labels.take(from_numpy(indices))
 
 
-def _labels(options: ScoringOptions, files: ModelFiles, metadata: Mapping[str, str]) -> list[Any]:
+def class_labels(
+    options: ScoringOptions, files: ModelFiles, metadata: Mapping[str, str], numbered: bool = False
+) -> list[Any]:
+    """The user's, else the model's own. With `numbered`, id2label does not count."""
     config = files.settings("config.json")
-    labels = (
-        list(options.labels)
-        or files.settings("labels.json", list)
-        or json.loads(metadata.get("corert.labels", "[]"))
-        or config.get("label_names")
+    own = json.loads(metadata.get("corert.labels", "[]")) or config.get("label_names")
+    if not own or not isinstance(own, list):
+        by_index = own or ({} if numbered else config.get("id2label") or {})
+        own = [by_index.get(str(index), f"LABEL_{index}") for index in range(len(by_index))]
+    given = list(options.labels) or files.settings("labels.json", list)
+    source = "--labels" if options.labels else "labels.json"
+    if len({type(label) for label in given}) > 1 or any(
+        not isinstance(label, str | int | float) for label in given
+    ):
+        raise RefusedError(f"{source} must list the classes as texts, or as numbers. Mend it.")
+    names, known = list(map(str, given)), list(map(str, own))
+    if names != known and sorted(names) == sorted(known):
+        raise RefusedError(
+            f"{source} has the model's own classes in another order, which would swap them. "
+            f"The model's order is {listed(known)}."
+        )
+    return given or own
+
+
+def wrong_label_count(classes: int, labels: int) -> RefusedError:
+    return RefusedError(
+        f"The model scores {classes} classes, but there are {labels} labels. "
+        "Give --labels once for each class, in order."
     )
-    if labels and isinstance(labels, list):
-        return labels
-    by_index = labels or config.get("id2label") or {}
-    return [by_index.get(str(index), f"LABEL_{index}") for index in range(len(by_index))]
 
 
 def _width(spec: TensorSpec, labels: list[Any]) -> int:
@@ -157,15 +186,8 @@ def _width(spec: TensorSpec, labels: list[Any]) -> int:
     )
 
 
-def _stated_activation(files: ModelFiles, width: int, last: str | None) -> str:
-    """As the graph, then sentence-transformers, then the transformers pipeline would have it."""
-    if last in ("Softmax", "Sigmoid"):
-        return last.lower()
-    config = files.settings("config.json")
-    named = (config.get("sentence_transformers") or {}).get("activation_fn") or config.get(
-        "sbert_ce_default_activation_function", ""
-    )
-    problem = config.get("problem_type")
-    if problem == "regression" or (width == 1 and str(named).endswith("Identity")):
+def _pipeline_activation(files: ModelFiles, width: int) -> str:
+    problem = files.settings("config.json").get("problem_type")
+    if problem == "regression":
         return "none"
     return "sigmoid" if width == 1 or problem == "multi_label_classification" else "softmax"

@@ -1,4 +1,4 @@
-"""The embed head: one vector of unit length for each row."""
+"""The embed head: one vector for each row."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,107 +8,107 @@ import pyarrow as pa
 
 from corert.columns.arrays import equal_lists, from_numpy
 from corert.columns.batch import Batch, Findings, Reader
+from corert.columns.defaults import Defaults
 from corert.columns.heads import NOT_FINITE, list_field, one_output, row_sizes
 from corert.columns.options import ScoringOptions
-from corert.errors import ModelError, RefusedError
-from corert.models import ModelFiles
+from corert.columns.pooling import BY_THE_ENGINE, pool
+from corert.columns.text import TextReader
+from corert.errors import RefusedError
+from corert.models.layers import Normalize
+from corert.models.sentence import Modules
 from corert.runtime.program import TensorSpec
 
-TOKEN_OUTPUTS = ("last_hidden_state", "token_embeddings")
-POOLED_OUTPUTS = ("sentence_embedding", "text_embeds", "image_embeds", "embedding")
-_MODES = {
-    "cls": "cls",
-    "cls_token": "cls",
-    "mean": "mean",
-    "mean_tokens": "mean",
-    # It differs from the mean by a factor, which unit length removes.
-    "mean_sqrt_len_tokens": "mean",
-    "max": "max",
-    "max_tokens": "max",
-    "lasttoken": "last",
-}
+
+class Finish:
+    """All that follows pooling: the model's layers, the cut, and unit length."""
+
+    def __init__(self, options: ScoringOptions, modules: Modules, width: int) -> None:
+        """A `width` of -1 is unknown."""
+        self.layers = list(modules.layers)
+        for layer in self.layers:
+            width = layer.width(width)
+        if options.dimensions and 0 <= width < options.dimensions:
+            raise RefusedError(
+                f"--dimensions is {options.dimensions}, but the model's vectors have only {width}."
+            )
+        wanted = options.dimensions or modules.dimensions
+        self.cut = wanted if wanted and (wanted < width or width < 0) else None
+        self.width = self.cut if self.cut and width >= 0 else width
+        # The library cuts after its last module, so a vector that is cut is shorter than 1.
+        usual = (modules.normalizes and not self.cut) or not modules.listed
+        self.unit = usual if options.normalize is None else bool(options.normalize)
+        if modules.normalizes and (self.unit or options.normalize is False):
+            self.layers.pop()
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        for layer in self.layers:
+            vectors = layer(vectors)
+        vectors = vectors[:, : self.cut]
+        return Normalize()(vectors) if self.unit else vectors
 
 
 class EmbedHead:
     def __init__(
         self,
         options: ScoringOptions,
-        files: ModelFiles,
+        defaults: Defaults,
         outputs: Sequence[TensorSpec],
         reader: Reader,
     ) -> None:
-        by_token = [
-            s.name for s in outputs if s.name in TOKEN_OUTPUTS and len(s.shape or "...") == 3
-        ]
-        usual = by_token if options.pooling else [*POOLED_OUTPUTS, *by_token, "pooler_output"]
-        spec = one_output(options, outputs, usual, "embed")
+        spec, modules = one_output(options, outputs, defaults.outputs, "embed"), defaults.modules
         sizes = row_sizes(spec)
         if sizes is None or not sizes or (len(sizes) > 2 and set(sizes[1:]) != {1}):
             raise RefusedError(
                 f"--task embed needs a vector, or one for each token, but {spec.name!r} has the "
                 f"shape {list(spec.shape or ['unknown'])}. Try --model-output or --task raw."
             )
+        self._skipped = 0
+        if isinstance(reader, TextReader) and not modules.include_prompt:
+            self._skipped = reader.prefix_tokens()
         if options.pooling and len(sizes) != 2:
             raise RefusedError(f"The model has already pooled {spec.name!r}. Leave --pooling out.")
-        self._pooling = None
-        if len(sizes) == 2:
-            self._pooling = options.pooling or _stated_pooling(files, reader.settings.get("prefix"))
+        if self._skipped and len(sizes) != 2:
+            raise RefusedError(
+                f"The model leaves a prompt out of its pooling, but {spec.name!r} is already "
+                "pooled. Export it with an output for each token, or give --prefix ''."
+            )
+        modes = (options.pooling,) if options.pooling else modules.pooling
+        self._modes = modes = modes if len(sizes) == 2 else ()
         # The engine takes every token for a real one, so padded rows are pooled here.
-        self._mask = reader.mask if reader.padded and self._pooling else None
+        self._mask = reader.mask if reader.padded else None
+        simple = len(modes) == 1 and modes[0] in BY_THE_ENGINE
         self.outputs = [spec.name]
-        self.pooling = {spec.name: self._pooling} if self._pooling and not self._mask else {}
-        width = sizes[1] if self._pooling else sizes[0]
-        self.fields = [list_field("embedding", pa.float32(), [width])]
-        self.settings: dict[str, Any] = {"pooling": self._pooling}
-        how = f"{self._pooling} pooling" if self._pooling else "the model's own pooling"
-        self.summary = f"embed, {how} of {spec.name}, unit length"
+        self.pooling = {spec.name: modes[0]} if simple and not (self._mask or self._skipped) else {}
+        width = max(sizes[1] * len(modes), -1) if modes else sizes[0]
+        self._finish = finish = Finish(options, modules, width)
+        self.fields = [list_field("embedding", pa.float32(), [finish.width])]
+        self.settings: dict[str, Any] = {
+            "pooling": "+".join(modes) or None,
+            "unpooled_tokens": self._skipped or None,
+            "modules": [layer.identity for layer in finish.layers] or None,
+            "dimensions": finish.cut,
+            "normalize": finish.unit,
+        }
+        how = " and ".join(modes) or "the model's own"
+        steps = [
+            f"{how} pooling of {spec.name}",
+            *(type(layer).__name__ for layer in finish.layers),
+            *([f"the first {finish.cut} dimensions"] if finish.cut else []),
+            "unit length" if finish.unit else "not of unit length",
+        ]
+        self.summary = ", ".join(["embed", *steps])
 
     def columns(
         self, outputs: Mapping[str, Any], batch: Batch, findings: Findings
     ) -> list[pa.Array]:
-        vectors = outputs[self.outputs[0]]
+        vectors, count = outputs[self.outputs[0]], len(batch.rows)
         with np.errstate(all="ignore"):
-            if self._mask:
-                vectors = _pool(vectors, np.asarray(batch.feeds[self._mask]) != 0, self._pooling)
-            vectors = vectors.reshape(len(batch.rows), -1).astype(np.float32, copy=False)
-            norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-            findings.fail(batch.rows[~np.isfinite(norms)], NOT_FINITE)
-            unit = vectors / np.maximum(norms, 1e-12).astype(np.float32)[:, None]
-        return [equal_lists(from_numpy(unit), len(unit))]
-
-
-def _pool(tokens: np.ndarray, real: np.ndarray, pooling: str | None) -> np.ndarray:
-    if pooling == "mean":
-        return tokens.sum(axis=1, where=real[..., None]) / real.sum(axis=1, keepdims=True)
-    if pooling == "max":
-        return tokens.max(axis=1, where=real[..., None], initial=-np.inf)
-    place = real.argmax(axis=1) if pooling == "cls" else -1 - real[:, ::-1].argmax(axis=1)
-    return tokens[np.arange(len(tokens)), place]
-
-
-def _stated_pooling(files: ModelFiles, prefix: str | None) -> str:
-    """What sentence-transformers' files say, else mean."""
-    modules = files.settings("modules.json", list)
-    folders = {module.get("type", "").rpartition(".")[2]: module.get("path") for module in modules}
-    if others := folders.keys() - {"Transformer", "Pooling", "Normalize"}:
-        raise ModelError(
-            f"modules.json lists a {min(others)} module, which is not in the ONNX graph. Export "
-            "the whole sentence-transformers model, or give --pooling to do without that module."
-        )
-    name = f"{folders.get('Pooling', '1_Pooling')}/config.json"
-    config = files.settings(name)
-    if not config:
-        if "Pooling" in folders:
-            raise ModelError(f"The model lacks {name}. Add it, or give --pooling.")
-        return "mean"
-    modes = config.get("pooling_mode") or [
-        key.removeprefix("pooling_mode_")
-        for key, used in config.items()
-        if key.startswith("pooling_mode_") and used
-    ]
-    modes = [modes] if isinstance(modes, str) else modes
-    if prefix and not config.get("include_prompt", True):
-        modes = [*modes, "leaving out the prompt"]
-    if len(modes) != 1 or modes[0] not in _MODES:
-        raise ModelError(f"corert does not implement {name}'s pooling, {modes}. Give --pooling.")
-    return _MODES[modes[0]]
+            if self._modes and not self.pooling:
+                rows = [vectors[row] for row in range(count)]
+                if self._mask:
+                    masks = np.asarray(batch.feeds[self._mask]) != 0
+                    rows = [tokens[real] for tokens, real in zip(rows, masks, strict=True)]
+                vectors = np.stack([pool(tokens, self._modes, self._skipped) for tokens in rows])
+            vectors = self._finish(vectors.reshape(count, -1).astype(np.float32, copy=False))
+        findings.fail(batch.rows[~np.isfinite(vectors).all(axis=1)], NOT_FINITE)
+        return [equal_lists(from_numpy(vectors), count)]

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,15 @@ from corert.columns.batch import Batch, Findings
 from corert.columns.options import ScoringOptions
 from corert.columns.selection import listed
 from corert.errors import RefusedError
-from corert.runtime.program import TensorSpec
+from corert.runtime.program import TensorSpec, compute_type
 from corert.runtime.rows import Ragged
 
+if TYPE_CHECKING:
+    from corert.columns.defaults import Defaults
+
 NOT_FINITE = "The model gave NaN or infinity for this row."
+TOKEN_OUTPUTS = ("last_hidden_state", "token_embeddings")
+POOLED_OUTPUTS = ("sentence_embedding", "text_embeds", "image_embeds", "embedding")
 
 
 class Head(Protocol):
@@ -74,9 +80,17 @@ class RawHead:
     """Each model output under its own name."""
 
     def __init__(
-        self, options: ScoringOptions, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]
+        self,
+        options: ScoringOptions,
+        defaults: "Defaults",
+        outputs: Sequence[TensorSpec],
+        metadata: Mapping[str, str],
     ) -> None:
+        if defaults.outputs and not options.model_output:
+            outputs = [spec for spec in outputs if spec.name in defaults.outputs]
         self._specs = chosen_outputs(options, outputs)
+        if not defaults.half_floats:  # Spark reads no float of 16 bits.
+            self._specs = [replace(spec, dtype=compute_type(spec.dtype)) for spec in self._specs]
         self._label = metadata.get("corert.label")
         self._classes = from_numpy(np.array(json.loads(metadata.get("corert.labels", "[]"))))
         self.outputs = [spec.name for spec in self._specs]

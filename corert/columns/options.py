@@ -10,8 +10,11 @@ from numbers import Real
 from typing import Any, Literal, get_args
 
 from corert.errors import RefusedError
+from corert.repeats import refuse_repeated_keys
 
-Task = Literal["embed", "classify", "raw"]
+TASKS = ("embed", "classify", "raw")
+LATER_TASKS = ("entities", "answer", "zero-shot", "detect", "transcribe", "generate")
+"""Tasks of the models' own libraries that corert refuses by name."""
 Pooling = Literal["mean", "cls", "max", "last"]
 Activation = Literal["softmax", "sigmoid", "none"]
 Resample = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
@@ -43,11 +46,12 @@ class ScoringOptions:
         "model",
         "COLUMN",
     )
-    task: Task | None = option(
+    task: str | None = option(
         None,
         "embed writes `embedding`, classify writes `label` and `score`, raw writes each model "
         "output. Default: what the model's files say, else raw.",
         "model",
+        "|".join(TASKS),
     )
     keep: tuple[str, ...] | None = option(
         None,
@@ -76,7 +80,20 @@ class ScoringOptions:
     )
 
     pooling: Pooling | None = option(
-        None, "How embed pools the tokens. Default: as the model's files say, else mean.", "results"
+        None, "How embed pools the tokens. Default: as the model's own library does.", "results"
+    )
+    normalize: bool | str | None = option(
+        None,
+        "Whether embeddings are of unit length. "
+        "Default: yes, unless the model's sentence-transformers files say otherwise.",
+        "results",
+        "yes|no",
+    )
+    dimensions: int | None = option(
+        None,
+        "Keep only the first N numbers of each embedding. Default: the model's truncate_dim.",
+        "results",
+        "N",
     )
     top_k: int | None = option(
         None, "Also write the K likeliest classes as `top_labels` and `top_scores`.", "results", "K"
@@ -97,6 +114,12 @@ class ScoringOptions:
 
     prefix: str | None = option(
         None, "Put this before each text, such as 'query: ' for e5.", "text", "TEXT"
+    )
+    prompt_name: str | None = option(
+        None,
+        "Put the model's own prompt of this name before each text. Default: its default prompt.",
+        "text",
+        "NAME",
     )
     max_length: int | None = option(
         None, "Cut texts to this many tokens. Default: the model's limit.", "text", "TOKENS"
@@ -184,14 +207,27 @@ class ScoringOptions:
         for name in ("image_resize", "image_crop"):
             if (size := getattr(self, name)) is not None:
                 put(name, "x".join(_strings(size)))
+        if self.task is not None:
+            put("task", str(self.task).strip().lower())
+        if self.normalize is not None:
+            put("normalize", _yes_or_no("normalize", self.normalize))
         self._check_scoring_values()
         put("tolerance", float(self.tolerance))
 
     def _check_scoring_values(self) -> None:
+        if self.task in LATER_TASKS:
+            raise RefusedError(
+                f"corert does not have the task {self.task} yet. "
+                "--task raw writes the graph's own outputs."
+            )
+        if self.task not in (None, *TASKS):
+            raise bad_value("task", self.task, "one of " + ", ".join(TASKS))
+        if self.prefix is not None and self.prompt_name is not None:
+            raise RefusedError("--prefix and --prompt-name each set the prompt. Give one of them.")
         for name, kind in _CHOICES.items():
             if getattr(self, name) not in (None, *get_args(kind)):
                 raise bad_value(name, getattr(self, name), "one of " + ", ".join(get_args(kind)))
-        for name in ("max_batch", "threads", "top_k", "max_length", "max_pixels"):
+        for name in ("max_batch", "threads", "top_k", "dimensions", "max_length", "max_pixels"):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < 1):
                 raise bad_value(name, value, "a whole number of at least 1")
@@ -203,6 +239,8 @@ class ScoringOptions:
             for item in getattr(self, name):
                 if not all(item.partition("=")):
                     raise bad_value(name, item, "of the form KEY=VALUE")
+            keys = (item.partition("=")[0] for item in getattr(self, name))
+            refuse_repeated_keys(flag(name), keys)
         if bool(self.state) != bool(self.sequence_key):
             raise RefusedError("--state and --sequence-key go together. Give both or neither.")
 
@@ -231,7 +269,6 @@ _LISTS = (
     "custom_ops",
 )
 _CHOICES = {
-    "task": Task,
     "pooling": Pooling,
     "activation": Activation,
     "image_resample": Resample,
@@ -252,6 +289,13 @@ def flag(name: str) -> str:
 
 def bad_value(name: str, value: Any, expected: str) -> RefusedError:
     return RefusedError(f"{flag(name)} must be {expected}, not {value!r}.")
+
+
+def _yes_or_no(name: str, value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("yes", "true", "no", "false"):
+        raise bad_value(name, value, "yes or no")
+    return word in ("yes", "true")
 
 
 def _strings(value: Any) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Checks the settings against a model and an input's schema, and decides how rows are scored."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -8,28 +8,29 @@ import pyarrow as pa
 from corert.columns.arrays import is_bytes, is_spark_vector, is_tensor, is_text
 from corert.columns.batch import Reader
 from corert.columns.classify import ClassifyHead
-from corert.columns.embed import POOLED_OUTPUTS, TOKEN_OUTPUTS, EmbedHead
+from corert.columns.defaults import Defaults, library_defaults
+from corert.columns.embed import EmbedHead
 from corert.columns.heads import Head, RawHead
 from corert.columns.image_settings import describes_images
 from corert.columns.numbers import NumberReader
 from corert.columns.options import ScoringOptions, pairs
 from corert.columns.selection import expand, split_by_input
 from corert.columns.sequences import Sequences, State
-from corert.columns.text import ROLES, TextReader
+from corert.columns.text import ROLES, TextReader, text_columns
 from corert.columns.tokenizer import has_tokenizer
+from corert.columns.waveforms import WaveformReader
 from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles
 from corert.runtime.program import Signature, TensorSpec
 
 # Settings that mean something for one kind of input, or for one task, and for nothing else.
 _ONLY_FOR = {
-    "text": ("prefix", "max_length"),
+    "text": ("prefix", "prompt_name", "max_length"),
     "images": ("image_resize", "image_crop", "image_resample", "image_mean", "image_std"),
     "numbers": ("missing", "state"),
-    "embed": ("pooling",),
+    "embed": ("pooling", "normalize", "dimensions"),
     "classify": ("top_k", "activation", "labels"),
 }
-_CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,11 @@ class Plan:
 
 
 def make_plan(
-    options: ScoringOptions, files: ModelFiles, model: Signature, schema: pa.Schema
+    options: ScoringOptions,
+    files: ModelFiles,
+    model: Signature,
+    schema: pa.Schema,
+    read_defaults: Callable[..., Defaults] = library_defaults,
 ) -> Plan:
     """`schema` is that of what the model reads, after any preprocess function."""
     states = [
@@ -65,25 +70,24 @@ def make_plan(
     named, unnamed = split_by_input(options.column, schema, [spec.name for spec in inputs])
     patterns = [*unnamed, *(pattern for patterns in named.values() for pattern in patterns)]
     kind = _input_kind(options, patterns, files, inputs, model.metadata, schema)
-    task = options.task or _stated_task(options, files, model)
-    for owner, names in _ONLY_FOR.items():
-        for name in names if owner not in (kind, task) else ():
-            if getattr(options, name) not in (None, ()):
-                raise RefusedError(
-                    f"--{name.replace('_', '-')} is for {owner}, but this job reads {kind} and "
-                    f"its task is {task}. Leave it out, or check --task and --column."
-                )
+    pair = kind == "text" and len(text_columns(patterns, schema)) == 2
+    defaults = read_defaults(options, files, model, kind, pair)
+    task = defaults.task
+    check_options_fit(options, kind, task)
 
     reader: Reader
     sequences = None
     if kind == "text":
-        reader = TextReader(options, patterns, files, inputs, schema)
+        reader = TextReader(options, patterns, files, defaults, inputs, schema)
     elif kind == "images":
         from corert.columns.images import ImageReader
 
         reader = ImageReader(options, patterns, files, inputs, schema)
     else:
-        reader = numbers = NumberReader(options, files, inputs, model.metadata, schema)
+        read = WaveformReader if defaults.standardize_audio else NumberReader
+        reader = numbers = read(options, files, inputs, model.metadata, schema)
+        if defaults.standardize_audio:
+            numbers.settings["do_normalize"] = True
         if options.sequence_key:
             if numbers.shapes_vary:
                 raise RefusedError("--state needs inputs that have the same shape in every row.")
@@ -93,12 +97,22 @@ def make_plan(
     outputs = [spec for spec in model.outputs if spec.name not in carried] or model.outputs
     head: Head
     if task == "embed":
-        head = EmbedHead(options, files, outputs, reader)
+        head = EmbedHead(options, defaults, outputs, reader)
     elif task == "classify":
-        head = ClassifyHead(options, files, outputs, model.metadata)
+        head = ClassifyHead(options, files, defaults, outputs, model.metadata)
     else:
-        head = RawHead(options, outputs, model.metadata)
+        head = RawHead(options, defaults, outputs, model.metadata)
     return Plan(kind, task, reader, head, sequences)
+
+
+def check_options_fit(options: ScoringOptions, kind: str, task: str) -> None:
+    for owner, names in _ONLY_FOR.items():
+        for name in names if owner not in (kind, task) else ():
+            if getattr(options, name) not in (None, ()):
+                raise RefusedError(
+                    f"--{name.replace('_', '-')} is for {owner}, but this job reads {kind} and "
+                    f"its task is {task}. Leave it out, or check --task and --column."
+                )
 
 
 def with_rows_first(model: Signature, unbatched: Collection[str] = ()) -> Signature:
@@ -157,17 +171,3 @@ def _input_kind(
 
 def _list_columns(schema: pa.Schema) -> set[str]:
     return {field.name for field in schema if is_tensor(field.type)}
-
-
-def _stated_task(options: ScoringOptions, files: ModelFiles, model: Signature) -> str:
-    names = set(options.model_output) or {spec.name for spec in model.outputs}
-    config = files.settings("config.json")
-    architecture = str((config.get("architectures") or [""])[0])
-    if model.metadata.get("corert.probabilities") in names:
-        return "classify"
-    if "logits" in names and (architecture.endswith(_CLASSIFIERS) or "pretrained_cfg" in config):
-        return "classify"
-    if files.path("labels.json") and not options.model_output:
-        return "classify"
-    encoder = bool(files.path("modules.json")) or architecture.endswith("Model")
-    return "embed" if encoder and names & {*TOKEN_OUTPUTS, *POOLED_OUTPUTS} else "raw"

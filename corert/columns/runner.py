@@ -17,6 +17,7 @@ from corert.columns.plan import Plan
 from corert.engine import describe_model, load_program
 from corert.errors import InputError
 from corert.models import ModelFiles
+from corert.models.graph import without_last_layer
 from corert.runtime.custom import CUSTOM_OPS, CustomOp
 from corert.runtime.mix import Mix
 from corert.runtime.model import Model
@@ -29,6 +30,7 @@ class Runner:
         self._options = options
         self._custom_ops = dict(map(_custom_op, pairs(options.custom_ops).items()))
         self._arguments: dict[str, Any] = {}
+        self._dropped: str | None = None
         self._mask: str | None = None
         self._mix: Mix | None = None
         self._least_tokens = 0
@@ -43,6 +45,15 @@ class Runner:
         weights = [path for path in model.files if path.resolve() not in known]
         self.files = replace(self.files, files=(*self.files.files, *weights))
         return model
+
+    def drop_last_layer(self, output: str) -> Signature:
+        """Run the graph only as far as what the last layer of this output reads."""
+        self._dropped = output
+        return describe_model(self._graph())
+
+    def _graph(self) -> Path:
+        graph = self.files.onnx
+        return without_last_layer(graph, self._dropped) if self._dropped else graph
 
     def compile(self, plan: Plan) -> Program:
         """Raises here, before any row is read, for a model that cannot run."""
@@ -101,7 +112,7 @@ class Runner:
         CUSTOM_OPS.update(self._custom_ops)
         if not hasattr(self._thread, "model"):
             with self._lock:
-                self._program = self._program or load_program(self.files.onnx, **self._arguments)
+                self._program = self._program or load_program(self._graph(), **self._arguments)
             self._thread.model = Model(
                 self._program,
                 max_batch=self._options.max_batch,

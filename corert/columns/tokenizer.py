@@ -8,12 +8,14 @@ from typing import Any
 from corert.columns.batch import BadRowError
 from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles
+from corert.models.sentence import TextSettings
 
 _CHARACTERS_PER_TOKEN = 16
 """A guess at an upper bound. A text for which it proves too low is tokenised whole."""
-_NO_LIMIT = 1_000_000
-"""transformers writes a huge number where a tokenizer has no limit."""
-_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
+_SETTINGS = (
+    *("do_lower_case", "strip_accents", "keep_accents", "tokenize_chinese_chars", "legacy"),
+    *("add_prefix_space", "split_by_punct", "added_tokens_decoder", "model_input_names"),
+)
 
 
 def has_tokenizer(files: ModelFiles) -> bool:
@@ -27,13 +29,51 @@ class TextEncoder:
     a long pair takes quadratic memory.
     """
 
-    def __init__(self, files: ModelFiles, texts_per_row: int, limit: int | None) -> None:
+    def __init__(
+        self,
+        files: ModelFiles,
+        texts_per_row: int,
+        limit: int | None,
+        as_written: bool = False,
+        text: TextSettings | None = None,
+    ) -> None:
+        """With `as_written`, tokenizer.json counts and not what transformers would make of it."""
+        from corert.columns import tokenizer_classes as classes
+
         # Each worker tokenises its own rows, on its own core.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-        self._tokenizer, self.digest = _load(files)
+        written, self.digest = _load(files, classes.family(files))
+        self._tokenizer = written
         config = files.settings("tokenizer_config.json")
-        self.padding_id = self._padding_id(config.get("pad_token"))
-        self._keep_end = config.get("truncation_side") == "left"
+        side, self._segmented = config.get("truncation_side"), True
+        self.padding_id = (written.padding or {}).get("pad_id")
+        self.pads_left = False
+        self.settings: dict[str, Any] = {}
+        """What the other files say about the tokens."""
+        if not as_written:
+            config = classes.tokenizer_config(files)
+            try:
+                self._tokenizer = classes.as_transformers_builds(written, files)
+            except (TypeError, ValueError, KeyError, AttributeError) as error:
+                raise ModelError(
+                    f"{files.folder} has malformed tokenizer settings ({error!r}). Mend them."
+                ) from None
+            if text and text.lower_case:
+                classes.lower_first(self._tokenizer)
+            side = (text and text.truncation_side) or side
+            side = side or (written.truncation or {}).get("direction")
+            self._segmented = classes.gives_input(files, "token_type_ids")
+            padding = config.get("padding_side") or (written.padding or {}).get("direction")
+            self.pads_left = padding == "left"
+            self.padding_id = None if config.get("pad_token") else self.padding_id
+            self.settings = {key: config[key] for key in sorted(config) if _shapes_tokens(key)}
+            self.settings |= {"class": classes.class_name(files), "truncation_side": side}
+            self.settings["added_tokens"] = files.settings("added_tokens.json")
+        if self.padding_id is None:
+            padding = classes.content(config.get("pad_token")) or "[PAD]"
+            self.padding_id = self._tokenizer.token_to_id(padding) or 0
+        self._keep_end = side == "left"
+        self._split_special = self._tokenizer.encode_special_tokens
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._template = self._learn_template(texts_per_row)
@@ -64,6 +104,29 @@ class TextEncoder:
                 segments += [segment] * len(ids)
             lengths.append(len(tokens) - start)
         return tokens, segments, lengths, cut
+
+    def prefix_tokens(self, prefix: str) -> int:
+        """How many of a row's first tokens sentence-transformers takes for its prompt's."""
+        ids = self._tokenizer.encode(prefix).ids
+        last = self._tokenizer.get_added_tokens_decoder().get(ids[-1]) if ids else None
+        return len(ids) - bool(last and last.special)
+
+    def added_words(self) -> list[str]:
+        tokens = self._tokenizer.get_added_tokens_decoder().values()
+        return [token.content for token in tokens if not token.special]
+
+    def behaviour(self, text: str, with_segments: bool) -> object:
+        """Equal for two encoders that treat this text alike, even where it has unknown words."""
+        normalizer = self._tokenizer.normalizer
+        template = [piece if with_segments else piece[:2] for piece in self._template]
+        normal = normalizer.normalize_str(text) if normalizer else text
+        layout = [(side, ids if side is None else None, *rest) for side, ids, *rest in template]
+        return normal.split(), self._tokenize([text]), layout, self._keep_end
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A tokenizer's pickle leaves this setting out."""
+        vars(self).update(state)
+        self._tokenizer.encode_special_tokens = self._split_special
 
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
         try:
@@ -102,38 +165,19 @@ class TextEncoder:
         probe = self._tokenizer.encode(*["a"] * texts_per_row)
         places = zip(probe.sequence_ids, probe.type_ids, probe.ids, strict=True)
         template = [
-            (text, [place[2] for place in piece], segment)
+            (text, [place[2] for place in piece], segment * self._segmented)
             for (text, segment), piece in groupby(places, lambda place: place[:2])
         ]
         if sorted(text for text, _, _ in template if text is not None) != [0, 1][:texts_per_row]:
             raise ModelError("The model's tokenizer drops plain text. Check its tokenizer.json.")
         return template
 
-    def _padding_id(self, token: Any) -> int:
-        if self._tokenizer.padding:
-            return self._tokenizer.padding["pad_id"]
-        token = token.get("content") if isinstance(token, dict) else token
-        return self._tokenizer.token_to_id(token or "[PAD]") or 0
+
+def _shapes_tokens(key: str) -> bool:
+    return key in _SETTINGS or key.endswith(("_token", "_tokens"))
 
 
-def usual_limit(files: ModelFiles) -> int | None:
-    """The length that the model's own library cuts to. tokenizer.json's is often a leftover."""
-    stated = files.settings("sentence_bert_config.json").get("max_seq_length") or files.settings(
-        "tokenizer_config.json"
-    ).get("model_max_length")
-    limits = filter(None, (stated, position_limit(files)))
-    return min((int(limit) for limit in limits if limit < _NO_LIMIT), default=None)
-
-
-def position_limit(files: ModelFiles) -> int | None:
-    config = files.settings("config.json")
-    positions = config.get("max_position_embeddings") or config.get("n_positions")
-    if not isinstance(positions, int) or positions < 1:
-        return None
-    return positions - 2 * (config.get("model_type") in _OFFSET_POSITIONS)
-
-
-def _load(files: ModelFiles) -> tuple[Any, str]:
+def _load(files: ModelFiles, family: str) -> tuple[Any, str]:
     import tokenizers
 
     path = files.path("tokenizer.json") or files.path("vocab.txt")
@@ -143,11 +187,13 @@ def _load(files: ModelFiles) -> tuple[Any, str]:
         content = path.read_bytes()
         if path.suffix == ".json":
             return tokenizers.Tokenizer.from_buffer(content), hashlib.sha256(content).hexdigest()
-        if "do_lower_case" not in config:
+        if family not in ("", "Bert"):
+            raise ValueError(f"a {family}Tokenizer needs its tokenizer.json")
+        if "do_lower_case" not in config and not family:
             raise ValueError("tokenizer_config.json does not say whether to do_lower_case")
         saved = tokenizers.BertWordPieceTokenizer(
             str(path),
-            lowercase=config["do_lower_case"],
+            lowercase=config.get("do_lower_case", True),
             strip_accents=config.get("strip_accents"),
             handle_chinese_chars=config.get("tokenize_chinese_chars", True),
         ).to_str()

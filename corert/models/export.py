@@ -10,25 +10,31 @@ from pathlib import Path
 
 from corert import cache
 from corert.errors import CorertError, ModelError
-from corert.models.files import ModelFiles, read_settings
+from corert.models.architecture import has_two_towers
+from corert.models.files import ModelFiles, Purpose, read_settings
 from corert.models.layout import IN_EXPORT_DIGEST, SETTINGS, matching
+from corert.versions import code_version
 
-_FORMAT = 1
 _TIMEOUT_SECONDS = 3600
 _DIGEST_FILE = "source.sha256"
 
 
-def export(source: Path, names: list[str], reference: str) -> ModelFiles:
+def export(settings: ModelFiles, names: list[str], purpose: Purpose | None) -> ModelFiles:
     """The export of the named files of a folder. Its own folder holds the settings files too."""
+    source, reference, tower = settings.folder, settings.reference, ""
+    if has_two_towers(settings):
+        tower = purpose.tower() if purpose else "pixel_values"
     stats = [(name, (source / name).stat()) for name in names]
     identity = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
-    key = repr((_FORMAT, str(source.resolve()), identity))
+    key = repr((code_version("models/torch_export.py"), str(source.resolve()), identity, tower))
 
     def build(target: Path) -> None:
+        if purpose:
+            purpose.before_export(settings)
         for name in matching(names, SETTINGS):
             (target / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(source / name, target / name)
-        _run_torch(source, target, reference)
+        _run_torch(source, target, reference, tower)
         (target / _DIGEST_FILE).write_text(_digest(source, matching(names, IN_EXPORT_DIGEST)))
 
     folder = cache.entry("exports", key, build)
@@ -45,7 +51,7 @@ def _digest(folder: Path, names: list[str]) -> str:
     return digest.hexdigest()
 
 
-def _run_torch(source: Path, target: Path, reference: str) -> None:
+def _run_torch(source: Path, target: Path, reference: str, tower: str) -> None:
     if not all(map(find_spec, ("torch", "transformers", "onnxscript"))):
         raise ModelError(
             f"{reference} has no ONNX file, so it must be exported once, which takes torch. "
@@ -58,7 +64,7 @@ def _run_torch(source: Path, target: Path, reference: str) -> None:
     try:
         # -P keeps the script's folder and the working directory off the import path.
         done = subprocess.run(
-            [sys.executable, "-P", script, source, target],
+            [sys.executable, "-P", script, source, target, tower],
             env=os.environ | {"HF_HUB_OFFLINE": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,

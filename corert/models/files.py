@@ -3,18 +3,24 @@
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from corert.errors import ModelError
 
 _TYPES: dict[str, Any] = {
     "architectures": list,
+    "default_prompt_name": str,
     "id2label": dict,
     "label_names": list | dict,
     "max_seq_length": int,
     "model_max_length": int | float,
+    "modality_config": dict,
     "pretrained_cfg": dict,
+    "processing_kwargs": dict,
+    "prompts": dict,
     "sentence_transformers": dict,
+    "text_config": dict,
+    "truncate_dim": int,
 }
 
 
@@ -29,6 +35,8 @@ class ModelFiles:
     files: tuple[Path, ...]
     source_digest: str | None = None
     """For an export, the hash of what it was made from. Two exports need not match in bytes."""
+    card: Path | None = None
+    """README.md, where it may name the model of which this is a copy. It is not among `files`."""
 
     def relocated(self, folder: str | Path) -> "ModelFiles":
         """The same model, once its files have been copied to another folder."""
@@ -50,6 +58,17 @@ class ModelFiles:
         return read_settings(path, kind) if path else kind()
 
 
+class Purpose(Protocol):
+    """What a model is wanted for. The checks get its settings files, and raise to refuse it."""
+
+    def before_download(self, files: ModelFiles) -> None: ...
+
+    def before_export(self, files: ModelFiles) -> None: ...
+
+    def tower(self) -> str:
+        """Of a model such as CLIP, the input of the side that is wanted."""
+
+
 def read_settings(path: Path, kind: Any = dict) -> Any:
     try:
         content: Any = json.loads(path.read_bytes())
@@ -60,7 +79,7 @@ def read_settings(path: Path, kind: Any = dict) -> Any:
         raise ModelError(f"{path} must hold a JSON {expected}. Mend or remove it.")
     if path.name == "modules.json" and not all(isinstance(item, dict) for item in content):
         raise ModelError(f"{path} must hold a list of JSON objects. Mend or remove it.")
-    for key, kinds in _TYPES.items() if path.name.endswith("config.json") else ():
+    for key, kinds in _TYPES.items() if "config" in path.name else ():
         if not isinstance(content.get(key), kinds | None):
             raise ModelError(f"{path} has a malformed {key}: {content[key]!r:.60}. Mend it.")
     return content

@@ -1,30 +1,63 @@
-"""What only the ONNX graph itself can say about its outputs. The answer is cached."""
+"""What only the ONNX graph itself can say about its outputs. The answers are cached."""
 
 import json
+import shutil
+from hashlib import sha256
 from pathlib import Path
 
 from corert import cache
-from corert.models.files import ModelFiles
+from corert.errors import RefusedError
+from corert.models.layout import external_files
+from corert.versions import code_version
 
-_SAME_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap")
+FEATURES = "last_layer_input"
 
 
-def last_operators(files: ModelFiles) -> dict[str, str]:
-    """For each output, the type of the last operator that changes its values."""
-    stat = files.onnx.stat()
-    identity = (str(files.onnx.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+def endings(graph: Path) -> dict[str, str]:
+    """For each output that is no longer logits, what `Tracer.ending` says that it is."""
 
     def build(target: Path) -> None:
-        import onnx
+        from corert.models.tracing import Tracer
 
-        graph = onnx.load(files.onnx, format="protobuf", load_external_data=False).graph
-        makers: dict[str, str] = {}
-        for node in graph.node:
-            passed_on = node.op_type in _SAME_VALUES and node.input
-            maker = makers.get(node.input[0], "") if passed_on else node.op_type
-            makers.update(dict.fromkeys(node.output, maker))
-        operators = {output.name: makers.get(output.name, "") for output in graph.output}
-        (target / "operators.json").write_text(json.dumps(operators))
+        tracer = Tracer(graph)
+        found = {output.name: tracer.ending(output.name) for output in tracer.model.graph.output}
+        (target / "endings.json").write_text(json.dumps({k: v for k, v in found.items() if v}))
 
-    folder = cache.entry("last-operators", repr(identity), build)
-    return json.loads((folder / "operators.json").read_bytes())
+    folder = cache.entry("endings", repr(_identity(graph)), build)
+    return json.loads((folder / "endings.json").read_bytes())
+
+
+def without_last_layer(graph: Path, output: str) -> Path:
+    """A copy of the graph whose one output, FEATURES, is what the last layer of `output` reads."""
+    sources = [graph]
+
+    def build(target: Path) -> None:
+        from corert.models.tracing import Tracer
+
+        tracer = Tracer(graph)
+        if not tracer.expose_features(output, FEATURES):
+            raise RefusedError(
+                "--task embed writes the features that a classifier's last layer reads, but "
+                f"{output!r} does not come from one dense layer. Export the model without its "
+                "head, or name the output to embed with --model-output."
+            )
+        (target / graph.name).write_bytes(tracer.model.SerializeToString())
+        for path in sources[1:]:
+            copy = target / path.relative_to(graph.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+
+    def list_weights(target: Path) -> None:
+        (target / "names.json").write_text(json.dumps(external_files(graph)))
+
+    names = cache.entry("external-files", repr(_identity(graph)), list_weights) / "names.json"
+    sources += [graph.parent / name for name in json.loads(names.read_bytes())]
+    return cache.entry("headless", repr((output, *map(_identity, sources))), build) / graph.name
+
+
+def _identity(path: Path) -> object:
+    """A small file can be rewritten within one tick of its timestamps, so its bytes count too."""
+    stat = path.stat()
+    content = sha256(path.read_bytes()).hexdigest() if stat.st_size < 1 << 20 else None
+    code = code_version("models/graph.py", "models/tracing.py")
+    return code, str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, content

@@ -6,12 +6,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from corert.errors import ModelError
+from corert.models.side_files import refuse_misspelt
 
 CARD = "README.md"
 SUBFOLDERS = ("onnx", "*_Pooling", "*_Dense", "*_LayerNorm", "*_Normalize")
 """The folders in a model's own that can hold some of its files."""
 
-SENTENCE_SETTINGS = (
+_SENTENCE_SETTINGS = (
     "modules.json",
     "sentence_*_config.json",
     "config_sentence_transformers.json",
@@ -19,6 +20,8 @@ SENTENCE_SETTINGS = (
     "*_Dense/model.safetensors",
     "*_LayerNorm/model.safetensors",
 )
+ORIGINAL_SETTINGS = ("config.json", "tokenizer_config.json", *_SENTENCE_SETTINGS)
+"""What an ONNX copy takes from its original."""
 SETTINGS = (
     "config.json",
     "tokenizer.json",
@@ -29,7 +32,7 @@ SETTINGS = (
     "vocab.txt",
     "preprocessor_config.json",
     "processor_config.json",
-    *SENTENCE_SETTINGS,
+    *_SENTENCE_SETTINGS,
     "features.json",
     "categories.json",
     "labels.json",
@@ -111,6 +114,7 @@ def needed_files(names: list[str], graph: str | None) -> list[str]:
 
     External data is among them only under its usual names. `external_files` has the graph's word.
     """
+    refuse_misspelt(names, graph)
     if graph is None:
         return matching(names, SETTINGS + _FOR_EXPORT)
     path = PurePosixPath(graph)

@@ -1,4 +1,4 @@
-"""The script that exports a folder of safetensors: torch_export.py SOURCE TARGET.
+"""The script that exports a folder of safetensors: torch_export.py SOURCE TARGET TOWER.
 
 Only architectures that transformers or timm themselves ship are built, so no code from the model's
 folder runs. On failure the last line on stderr is the reason.
@@ -29,7 +29,10 @@ _OUTPUTS = (
     "pred_boxes",
     "last_hidden_state",
     "pooler_output",
+    "text_embeds",
+    "image_embeds",
 )
+_ONE_TOWER = ("TextModel", "VisionModel", "WithProjection")
 _TORCHVISION = (
     "torchvision",
     "torchvision.datasets",
@@ -55,27 +58,50 @@ class Selected(torch.nn.Module):
         return tuple(result[name] for name in self.outputs)
 
 
-def load_transformers(source: Path, target: Path) -> tuple[Any, Examples, list[str]]:
+class Tower(torch.nn.Module):
+    """The projected vector of one side of a model such as CLIP."""
+
+    def __init__(self, model: Any, input_name: str) -> None:
+        super().__init__()
+        self.model, self.config, self.main_input_name = model, model.config, input_name
+        self.side = "text" if input_name == "input_ids" else "image"
+
+    def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        vector = getattr(self.model, f"get_{self.side}_features")(**inputs)
+        return {f"{self.side}_embeds": getattr(vector, "pooler_output", vector)}
+
+
+def has_pooling_module(source: Path) -> bool:
+    """sentence-transformers then loads the model without its head."""
+    path = source / "modules.json"
+    return path.exists() and len(json.loads(path.read_bytes())) > 1
+
+
+def load_transformers(source: Path, target: Path, tower: str) -> tuple[Any, Examples, list[str]]:
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     config.use_cache = False
     architecture = (config.architectures or [""])[0]
     safe = {"config": config, "use_safetensors": True, "trust_remote_code": False}
-    kind = getattr(transformers, architecture) if architecture.endswith(_HEADS) else None
-    model, loading = (kind or transformers.AutoModel).from_pretrained(
+    has_head = architecture.endswith(_HEADS) and not has_pooling_module(source)
+    named = has_head or architecture.endswith(_ONE_TOWER)
+    model, loading = getattr(transformers, architecture if named else "AutoModel").from_pretrained(
         source, dtype=torch.float32, output_loading_info=True, **safe
     )
-    if config.is_encoder_decoder and kind is None:
+    if tower:
+        model = Tower(model, tower)
+    elif config.is_encoder_decoder and not has_head:
         model = model.get_encoder()
     examples = make_examples(model, source, target)
     result = model(**{name: tensor for name, (tensor, _) in examples.items()})
     outputs = [name for name in _OUTPUTS if name in result]
-    if kind is not None:
+    if has_head:
         outputs = [name for name in outputs if name != "last_hidden_state"]
     # Weights that the files lack are random, so nothing that is exported may depend on them.
     lacking = [key for key in loading["missing_keys"] if not key.endswith("masked_spec_embed")]
-    if kind is None and ("input_ids" in examples or any("pooler" in key for key in lacking)):
+    pooled_apart = "input_ids" in examples and not architecture.endswith(_ONE_TOWER)
+    if not has_head and (pooled_apart or any("pooler" in key for key in lacking)):
         outputs = [name for name in outputs if name != "pooler_output"]
         lacking = [key for key in lacking if "pooler" not in key]
     if lacking:
@@ -85,17 +111,39 @@ def load_transformers(source: Path, target: Path) -> tuple[Any, Examples, list[s
     return Selected(model, list(examples), outputs), examples, outputs
 
 
-def make_examples(model: Any, source: Path, target: Path) -> Examples:
-    """Also writes the tokenizer or image settings with all of transformers' defaults filled in."""
+def write_tokenizer(source: Path, target: Path) -> list[str]:
+    """Saves it as transformers builds it, under the generic class. Gives the inputs it makes."""
     import transformers
 
+    path = target / "tokenizer_config.json"
+    settings = json.loads(path.read_bytes()) if path.exists() else {}
+    if (
+        settings.get("tokenizer_class") == "SiglipTokenizer"
+        and (source / "tokenizer.json").exists()
+    ):
+        # That class has no tokenizers backend, and tokenizer.json is its conversion.
+        return ["input_ids"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    tokenizer.backend_tokenizer.save(str(target / "tokenizer.json"))
+    settings |= {
+        "tokenizer_class": "TokenizersBackend",
+        "added_tokens_decoder": {},
+        "model_input_names": tokenizer.model_input_names,
+        "padding_side": tokenizer.padding_side,
+        "pad_token": tokenizer.pad_token,
+    }
+    path.write_text(json.dumps(settings))
+    return tokenizer.model_input_names
+
+
+def make_examples(model: Any, source: Path, target: Path) -> Examples:
+    """Also writes the tokenizer or image settings with all of transformers' defaults filled in."""
     name, config = model.main_input_name, model.config
     if name == "input_ids":
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        tokenizer.backend_tokenizer.save(str(target / "tokenizer.json"))
-        accepted = inspect.signature(model.forward).parameters
+        given = write_tokenizer(source, target)
         names = ["input_ids", "attention_mask"]
-        if "token_type_ids" in tokenizer.model_input_names and "token_type_ids" in accepted:
+        accepted = inspect.signature(model.forward).parameters
+        if "token_type_ids" in given and "token_type_ids" in accepted:
             names.append("token_type_ids")
         examples = {name: torch.full((2, 7), int(name != "token_type_ids")) for name in names}
         examples["attention_mask"][1, 5:] = 0
@@ -136,9 +184,11 @@ def leave_out_torchvision() -> None:
         vars(module)["__getattr__"] = Placeholder(name, (), {}).__getattr__
 
 
-def load_timm(source: Path, config: dict[str, Any]) -> tuple[Any, Examples, list[str]]:
+def load_timm(
+    source: Path, target: Path, config: dict[str, Any]
+) -> tuple[Any, Examples, list[str]]:
     leave_out_torchvision()
-    import timm
+    import timm.data
     from safetensors.torch import load_file
 
     # create_model would follow a name such as hf-hub:owner/name to another repository.
@@ -150,20 +200,25 @@ def load_timm(source: Path, config: dict[str, Any]) -> tuple[Any, Examples, list
             raise ValueError(f"its model_args load other weights, through {key}")
         arguments[key] = value
     model = timm.create_model(config["architecture"], pretrained=False, **arguments)
+    if subset := timm.data.infer_imagenet_subset(config):
+        classes = timm.data.ImageNetInfo(subset)
+        names = map(classes.label_name_to_description, classes.label_names())
+        labels = {"id2label": dict(enumerate(names))}
+        (target / "config.json").write_text(json.dumps(labels | config))
     for name in _TORCHVISION:
         del sys.modules[name]
     model.load_state_dict(load_file(source / "model.safetensors"))
     example = torch.zeros(2, *config["pretrained_cfg"]["input_size"])
-    output = "logits" if config.get("num_classes") else "pooler_output"
+    output = "logits" if model.num_classes else "pooler_output"
     return model, {"pixel_values": (example, {0: "batch"})}, [output]
 
 
-def export(source: Path, target: Path) -> None:
+def export(source: Path, target: Path, tower: str) -> None:
     config = json.loads((source / "config.json").read_bytes())
     if "pretrained_cfg" in config:
-        model, examples, outputs = load_timm(source, config)
+        model, examples, outputs = load_timm(source, target, config)
     else:
-        model, examples, outputs = load_transformers(source, target)
+        model, examples, outputs = load_transformers(source, target, tower)
     shapes = tuple(axes for _, axes in examples.values())
     program = torch.onnx.export(
         model.eval(),
@@ -183,7 +238,7 @@ def export(source: Path, target: Path) -> None:
 if __name__ == "__main__":
     try:
         with torch.no_grad():
-            export(Path(sys.argv[1]), Path(sys.argv[2]))
+            export(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
     except Exception as error:
         cause = error.__cause__ or error
         sys.exit(

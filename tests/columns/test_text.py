@@ -44,7 +44,10 @@ def test_a_fixed_length_model_pools_only_real_tokens(model, tmp_path, pooling):
 
 def test_sentence_transformers_files_set_pooling_limit_and_prompt(model, tmp_path):
     files = {
-        "modules.json": [{"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"}],
+        "modules.json": [
+            {"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"},
+            {"type": "sentence_transformers.models.Normalize", "path": "2_Normalize"},
+        ],
         "1_Pooling/config.json": {"pooling_mode_max_tokens": True, "pooling_mode_cls_token": False},
         "sentence_bert_config.json": {"max_seq_length": 6},
         "config_sentence_transformers.json": {
