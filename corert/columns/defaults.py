@@ -186,8 +186,8 @@ def class_defaults(
     classes = 0
     if stated.is_timm(files):
         classes = config.get("num_classes", 0)
-        named = options.labels or files.path("labels.json") or config.keys() & _LABEL_KEYS
-        if classes in _IMAGENET_SIZES and not named and files.onnx.exists():
+        has_names = options.labels or files.path("labels.json") or config.keys() & _LABEL_KEYS
+        if classes in _IMAGENET_SIZES and not has_names and files.onnx.exists():
             raise ModelError(
                 "The model's classes are ImageNet's, whose names timm keeps apart from its files. "
                 "List them in labels.json beside the model, or give the model's safetensors."

@@ -137,7 +137,7 @@ class TextReader:
         real = real[:, ::-1] if self._pads_left else real
         for name, (role, dtype) in self._inputs.items():
             filler = {"tokens": self._encoder.padding_id, "mask": not self._masks_padding}
-            padded = np.full(real.shape, filler.get(role, 0), dtype)
+            padded = np.full(real.shape, filler.get(str(role), 0), dtype)
             if role == "positions" and not self._masks_padding:
                 feeds[name] = padded + np.arange(self._width, dtype=dtype)
                 continue

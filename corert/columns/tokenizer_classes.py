@@ -94,7 +94,7 @@ def lower_first(tokenizer: Tokenizer) -> None:
     tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
 
 
-def content(token: Any) -> str | None:
+def content(token: Any) -> Any:
     return token.get("content") if isinstance(token, dict) else token
 
 
@@ -146,7 +146,7 @@ def _check_agreement(written: Tokenizer, config: Config, name: str) -> None:
 
 
 def _steps(step: Any, members: str) -> list[Config]:
-    state = {"type": "Sequence", members: []} if step is None else json.loads(step.__getstate__())
+    state: Any = {"type": "Sequence", members: []} if step is None else json.loads(step.__getstate__())
     return state[members] if state["type"] == "Sequence" else [state]
 
 

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -14,7 +15,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from PIL import Image, ImageOps
 
-from corert import Scorer
+from corert import RefusedError, Scorer
 from corert.models import locate
 from tests.columns import tiny
 
@@ -53,7 +54,7 @@ def test_the_command_embeds_news(shared_data, tmp_path, few):
     texts, files = news(shared_data, 24 if few else None), locate(MINILM)
     tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
     tokenizer.no_padding()
-    tokenizer.enable_truncation(512)
+    tokenizer.enable_truncation(256)  # That of the card's base_model.
     session, expected = onnxruntime.InferenceSession(files.onnx), []
     for row in map(tokenizer.encode, texts):
         feeds = {"input_ids": [row.ids], "attention_mask": [row.attention_mask]}
@@ -93,6 +94,7 @@ def test_the_command_classifies_photographs(shared_data, tmp_path, few):
         "sentence-transformers/all-MiniLM-L6-v2",
         "sentence-transformers/all-mpnet-base-v2",
         "intfloat/e5-small-v2",
+        "answerdotai/ModernBERT-base",
     ],
 )
 def test_embeddings_agree_with_sentence_transformers(shared_data, name):
@@ -116,6 +118,7 @@ def test_the_reranker_agrees_with_sentence_transformers(shared_data):
     )
     scored = Scorer(f"hf://{name}", column=["query", "passage"])(table)
     tiny.assert_close(scored["score"].to_pylist(), expected)
+    assert scored.column_names == ["query", "passage", "score", "error"]
 
 
 @pytest.mark.slow
@@ -145,4 +148,45 @@ def test_a_timm_model_finds_imagenets_own_labels(shared_data):
     paths = photographs(shared_data, 30)
     table = pa.table({"image": [path.read_bytes() for path in paths]})
     labels = Scorer("hf://timm/resnet18.a1_in1k")(table)["label"].to_pylist()
-    assert np.mean(np.equal(labels, [classes[path.name] for path in paths])) >= 0.7
+    names = json.loads(Path(original(RESNET), "config.json").read_bytes())["id2label"]
+    assert np.mean(np.equal(labels, [names[classes[path.name]] for path in paths])) >= 0.7
+
+
+@pytest.mark.slow
+def test_the_onnx_copy_agrees_with_its_original(shared_data):
+    from sentence_transformers import SentenceTransformer
+
+    texts = [*news(shared_data, 3), " ".join(news(shared_data, 20))]
+    expected = SentenceTransformer(original("sentence-transformers/all-MiniLM-L6-v2")).encode(texts)
+    tiny.assert_close(Scorer(MINILM)(pa.table({"text": texts}))["embedding"].to_pylist(), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hf://facebook/dinov2-small", RESNET])
+def test_picture_embeddings_are_the_pipelines_pooled_vectors(shared_data, name):
+    from transformers import pipeline
+
+    paths = list(map(str, photographs(shared_data, 3)))
+    expected = pipeline("image-feature-extraction", original(name), pool=True)(paths)
+    scorer = Scorer(name, task="embed", normalize=False, allow=shared_data)
+    tiny.assert_close(scorer(pa.table({"path": paths}))["embedding"].to_pylist(), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [
+        ("google/flan-t5-small", "generate"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "generate"),
+        ("openai-community/gpt2", "generate"),
+        ("openai/whisper-tiny", "transcribe"),
+        ("facebook/wav2vec2-base-960h", "transcribe"),
+        ("dslim/bert-base-NER", "entities"),
+        ("distilbert/distilbert-base-cased-distilled-squad", "answer"),
+        ("facebook/detr-resnet-50", "detect"),
+    ],
+)
+def test_a_task_that_corert_lacks_is_refused_before_the_download(name, task, capfd):
+    with pytest.raises(RefusedError, match=f"the task {task},"):
+        Scorer(f"hf://{name}")(pa.table({"text": ["a"]}))
+    assert "Downloading" not in capfd.readouterr().err
