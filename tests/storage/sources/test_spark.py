@@ -76,7 +76,7 @@ def table_of_every_type(spark):
     schema.add("day", "integer")
     columns.append([1, 2, 2])
     frame = spark.createDataFrame(list(zip(*columns, strict=True)), schema)
-    return frame.selectExpr("*", "interval '1-2' year to month as months", "array(vector) as both")
+    return frame.selectExpr("*", "interval '1-2' year to month as span", "array(vector) as vectors")
 
 
 def test_spark_reads_back_what_it_wrote(spark, tmp_path):
@@ -89,7 +89,7 @@ def test_spark_reads_back_what_it_wrote(spark, tmp_path):
     assert kept.schema == given.schema
 
     def rows(frame):
-        return frame.withColumn("months", frame["months"].cast("string")).orderBy("id").collect()
+        return frame.withColumn("span", frame["span"].cast("string")).orderBy("id").collect()
 
     assert rows(kept) == rows(given)
     table = read_everywhere(out).sort_by("id")
