@@ -201,7 +201,7 @@ class PartWriter:
         if not self._spool:
             sync(self._path)
         with self._path.open("rb", buffering=0) as file:
-            checksum = hashlib.file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
+            checksum = hashlib.file_digest(file, xxh3_64).hexdigest()
             return file.tell(), checksum
 
     def _guarded(self, action: Callable[[], Any]) -> Any:

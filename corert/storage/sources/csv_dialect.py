@@ -33,6 +33,8 @@ class Dialect:
     """Whether that holds at the end too, where spreadsheets and editors leave such lines."""
     has_units: bool = False
     """Whether the first row only gives the columns' units."""
+    quotes_may_be_text: bool = False
+    """Between tabs they often are, and this file's start has none to tell by."""
 
     def is_row(self, record: Record) -> bool:
         return not record.blank or (self.empty_rows and len(record.fields) == len(self.names))
@@ -88,6 +90,7 @@ def detect_dialect(handle: Handle) -> Dialect:
         empty_rows=empty_rows,
         exact=is_quoted_needlessly,
         has_units=is_header and len(table) > 1 and is_row_of_units(table[1:]),
+        quotes_may_be_text=grammar.delimiter == "\t" and b'"' not in text,
     )
 
 

@@ -54,7 +54,8 @@ def refusing_damage(handle: Handle, kind: str) -> Iterator[None]:
 
 
 def empty_layout(handle: Handle) -> Layout:
-    return Layout(pa.schema([]), 0, notes=(f"{handle.file.name} is empty: it has 0 bytes.",))
+    content = "no header and no rows" if handle.file.size else "0 bytes"
+    return Layout(pa.schema([]), 0, notes=(f"{handle.file.name} is empty: it has {content}.",))
 
 
 def salvaged(
@@ -80,7 +81,8 @@ def text_columns(schema: pa.Schema, names: list[str]) -> list[str]:
 
 def without_bad_text(handle: Handle, rows: Rows, texts: list[str]) -> Rows:
     """Arrow passes on text that is not UTF-8, and DuckDB and Polars refuse a file that has any."""
-    table, errors = rows.table, None
+    table = rows.table
+    errors: list[str | None] = []
     for name in texts:
         if _is_valid(column := table[name]):
             continue

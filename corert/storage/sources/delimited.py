@@ -45,12 +45,14 @@ def describe(handle: Handle) -> Layout:
     with refusing_damage(handle, f"{handle.options.encoding} CSV"):
         dialect = detect_dialect(handle)
         schema = typed_schema(handle, dialect.names)
-        dialect, surveys = _scan_with_either_escape(handle, dialect)
+        dialect, surveys = _scan_with_best_quoting(handle, dialect)
         blocks, notes = [survey.block for survey in surveys], dialect.notes
         padding = 0 if dialect.exact else _count_empty_at_end(surveys)
         if padding or any(survey.has_gaps for survey in surveys):
             notes += ("Passed over rows that are empty or hold only separators.",)
         rows = sum(block.rows for block in blocks) - padding
+        if not rows and not dialect.names:
+            return empty_layout(handle)
         may_have_totals = rows > 2 and len(schema) > 1 and surveys[-1].may_end_in_totals
         if may_have_totals and _ends_in_totals(handle, dialect, blocks, rows):
             notes += (f"Passed over the row of totals at the end of {handle.file.name}.",)
@@ -79,20 +81,24 @@ def _read_cells(
             yield rows
 
 
-def _scan_with_either_escape(handle: Handle, dialect: Dialect) -> tuple[Dialect, list[_Survey]]:
-    """The first escaped quote may lie far beyond the sample that the dialect comes from."""
-    grammar = dialect.grammar
-    other = replace(dialect, grammar=replace(grammar, backslash=not grammar.backslash))
+def _scan_with_best_quoting(handle: Handle, dialect: Dialect) -> tuple[Dialect, list[_Survey]]:
+    """The first quote of its kind may lie far beyond the sample that the dialect comes from."""
+    escaped = replace(dialect.grammar, backslash=not dialect.grammar.backslash)
+    literal = [replace(dialect.grammar, quoted=False)] if dialect.quotes_may_be_text else []
+    scans, failure = [], None
     try:
         surveys = _scan(handle, dialect)
-    except UnreadableFileError:  # Read with the wrong escape, a quote can stay open for good.
-        return other, _scan(handle, other)
-    if any(survey.other_escape for survey in surveys):
+        scans.append((dialect, surveys))
+        others = [escaped] if any(survey.other_escape for survey in surveys) else []
+        others += literal if any(survey.bad for survey in surveys) else []
+    except UnreadableFileError as error:  # Read in the wrong way, a quote can stay open for good.
+        others, failure = [escaped, *literal], error
+    for other in (replace(dialect, grammar=grammar) for grammar in others):
         with suppress(UnreadableFileError):
-            again = _scan(handle, other)
-            if sum(survey.bad for survey in again) < sum(survey.bad for survey in surveys):
-                return other, again
-    return dialect, surveys
+            scans.append((other, _scan(handle, other)))
+    if failure and not scans:
+        raise failure
+    return min(scans, key=lambda scan: sum(survey.bad for survey in scan[1]))
 
 
 def _scan(handle: Handle, dialect: Dialect) -> list[_Survey]:

@@ -62,7 +62,9 @@ def describe(handle: Handle) -> Layout:
             if len(keys) > _MOST_KEYS:
                 raise _too_many_keys(handle)
     rows = sum(block.rows for block in blocks)
-    if rows and not seen:
+    if not rows:
+        return empty_layout(handle)
+    if not seen:
         problem = next(_objects(head[start:], 1), (0, {}, None))[2] or "has no keys"
         raise UnreadableFileError(
             f"{handle.file.name} holds no JSON objects: its first line {problem}."

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,10 +23,10 @@ from corert.storage.sources.opening import is_remote, open_seekable
 from corert.storage.sources.pandas_index import with_index
 from corert.storage.sources.parquet_types import (
     footer_with_plain_lists,
-    int96_leaves,
     leaves_of,
     null_vectors,
     survey_int96,
+    suspects,
     with_int96,
 )
 from corert.storage.spark import is_from_spark, with_spark_types
@@ -63,21 +63,23 @@ def describe(handle: Handle) -> Layout:
         starts = tuple(accumulate((group.num_rows for group in groups), initial=0))
         if starts[-1] != metadata.num_rows or min(starts) < 0:
             raise DamageError("its footer counts the rows in two ways that disagree")
-        unit, notes = None, ()
-        if leaves := int96_leaves(metadata, schema):
+        unit = None
+        notes: tuple[str, ...] = ()
+        times, vectors = suspects(schema)
+        if leaves := [i for i in times if metadata.schema.column(i).physical_type == "INT96"]:
             instant, notes = _int96_type(handle, file, reader, leaves)
             schema, unit = with_int96(schema, leaves, instant), instant.unit
         index = Index(max((group.total_byte_size for group in groups), default=0), unit)
         layout = Layout(
             *(with_spark_types(schema), starts[-1], starts[:-1] or (0,), index, notes),
-            null_vectors=null_vectors(metadata, schema),
+            null_vectors=null_vectors(metadata, schema, vectors),
         )
     return with_index(layout)
 
 
 def _int96_type(
     handle: Handle, file: pa.NativeFile, reader: pq.ParquetReader, leaves: list[int]
-) -> tuple[pa.DataType, Any]:
+) -> tuple[pa.DataType, tuple[str, ...]]:
     """With notes. Microseconds reach every date, and are what Spark reads."""
     if is_from_spark(reader.metadata.metadata):
         return pa.timestamp("us", "UTC"), ()

@@ -2,6 +2,8 @@
 
 import base64
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +23,23 @@ def leaves_of(schema: pa.Schema) -> dict[str, list[int]]:
     return leaves
 
 
-def int96_leaves(metadata: pq.FileMetaData, schema: pa.Schema) -> list[int]:
-    """Of a file that was opened with INT96 as microseconds."""
+class Suspects(NamedTuple):
+    timestamps: list[int]
+    """The leaves that may be INT96, in a file that was opened to read those as microseconds."""
+    vectors: list[pa.Field]
+
+
+def suspects(schema: pa.Schema) -> Suspects:
+    """Files mostly share a schema, and going through its columns costs more than a footer does."""
+    return _suspects(schema.remove_metadata().serialize().to_pybytes())
+
+
+@lru_cache(4)
+def _suspects(serialized: bytes) -> Suspects:
+    schema, naive = pa.ipc.read_schema(pa.py_buffer(serialized)), pa.timestamp("us")
     kinds = (leaf for kind in schema.types for leaf in leaf_types(kind))
-    naive = pa.timestamp("us")
-    found = (index for index, kind in enumerate(kinds) if kind == naive)
-    return [index for index in found if metadata.schema.column(index).physical_type == "INT96"]
+    timestamps = [index for index, kind in enumerate(kinds) if kind == naive]
+    return Suspects(timestamps, [field for field in schema if has_vectors(field.type)])
 
 
 def with_int96(schema: pa.Schema, leaves: list[int], instant: pa.DataType) -> pa.Schema:
@@ -68,9 +81,10 @@ def _ticks(array: pa.Array) -> np.ndarray:
     return np.from_dlpack(array.view(pa.int64()).drop_null())
 
 
-def null_vectors(metadata: pq.FileMetaData, schema: pa.Schema) -> frozenset[str]:
+def null_vectors(
+    metadata: pq.FileMetaData, schema: pa.Schema, vectors: list[pa.Field]
+) -> frozenset[str]:
     """The columns of which the footer does not show that no list of a fixed size is null."""
-    vectors = [field for field in schema if has_vectors(field.type)]
     leaves = leaves_of(schema) if vectors else {}
     return frozenset(
         field.name

@@ -273,6 +273,12 @@ def test_a_backslashed_quote_far_beyond_the_sample(path, note, separator, width)
     assert not any(errors)
 
 
+def test_quotes_that_are_text_far_beyond_the_sample(tmp_path):
+    texts = ["x" * 999] * 1100 + ['"opens', "between", 'closes"', '"Hi," she said']
+    content = "id\ttext\n" + "".join(f"{i}\t{text}\n" for i, text in enumerate(texts))
+    assert [row["text"] for row in read_text(tmp_path / "a.tsv", content)[0]] == texts
+
+
 def test_a_backslash_that_escapes_nothing_stays(path):
     texts = ["plain"] * 300 + ["a, C:\\dir\\", 'say "hi"']
     pd.DataFrame({"text": texts, "n": 1}).to_csv(path, index=False)
