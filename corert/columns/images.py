@@ -68,6 +68,11 @@ class ImageReader:
         self._input = inputs[0]
         self._channels_first, channels, size = _layout(self._input)
         floats = self._input.dtype.kind == "f"
+        if not floats and not np.can_cast(np.uint8, self._input.dtype):
+            raise ModelError(
+                f"The model's input {self._input.name!r} is {self._input.dtype}, which cannot hold "
+                "pixels of 0 to 255. Export it with a float32 or uint8 input."
+            )
         self._pixels = image_settings(options, files, channels, size, floats)
         self._levels = self._pixels.levels()
         self._shape = (*self._pixels.crop, channels)

@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import replace
 from typing import Any
 
+from corert.columns.functions import one_run
 from corert.errors import CorertError
 from corert.job.report import Report
 from corert.job.spec import JobSpec, make_spec
@@ -23,6 +24,7 @@ def score(input: Any, output: str | os.PathLike[str] | None = None, **options: A
     return run(make_spec({"input": input, "output": output, **options}))
 
 
+@one_run()
 def run(spec: JobSpec) -> Report:
     if spec.dry_run or spec.limit is not None:
         from corert.job.preview import preview

@@ -25,7 +25,10 @@ def differences(stored: Settings, now: dict[str, Any], model: str) -> str:
 
 def _change(name: str, before: Any, now: Any) -> str:
     was, is_now = _shown(before), _shown(now)
-    return f"{name} was changed" if was == is_now else f"{name} was {was}, and is {is_now}"
+    if was != is_now:
+        return f"{name} was {was}, and is {is_now}"
+    is_code = name in ("preprocess", "postprocess", "custom_ops")
+    return f"{name} was changed" + " (its code, or a value or function that it uses)" * is_code
 
 
 def _shown(value: Any) -> str:
