@@ -80,6 +80,23 @@ def test_an_object_that_is_stored_compressed_gives_all_its_rows(
     job.check(range(1000))
 
 
+def test_an_object_whose_compressed_bytes_are_cut_off_is_not_taken_for_whole(bucket, tmp_path):
+    bucket.put("in/a.csv", gzip.compress(csv(range(1000)))[:-100], contentEncoding="gzip")
+    with pytest.raises(CorertError, match=r"a\.csv cannot be read.*gzip"):
+        Job(tmp_path, bucket.uri("in")).score()
+
+
+def test_a_download_that_breaks_off_is_made_again(bucket, tmp_path):
+    content = csv(range(1000))
+    bucket.put("in/a.csv", content)
+    broken = [Response(iter([content[:900]]), headers={"Content-Length": str(len(content))})]
+    bucket.before = lambda request, name: "alt" in request.args and broken and broken.pop()
+    job = Job(tmp_path, bucket.uri("in"))
+    job.score(type=["id=int64"])
+    assert not broken
+    job.check(range(1000))
+
+
 def test_a_flaky_store_as_input_and_output_and_a_rewrite_in_place(bucket, tmp_path, in_ranges):
     plain = {"compression": "none", "use_dictionary": False, "row_group_size": 50}
     bucket.unavailable = 0.2

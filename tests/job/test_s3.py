@@ -2,10 +2,13 @@ import os
 import subprocess
 import sys
 import time
+from io import BytesIO
 from urllib.parse import parse_qs
 
 import pytest
+from botocore.awsrequest import AWSResponse
 from pyarrow import fs
+from urllib3 import HTTPResponse
 
 from corert import CorertError, RefusedError
 from corert.errors import NotYetError
@@ -13,6 +16,7 @@ from corert.storage.filesystem import stat
 from corert.storage.folder import Folder
 from corert.storage.lease import Lease
 from corert.storage.sources import open_source
+from corert.storage.stores import s3
 from tests.job.kit import Job, polling_reader
 from tests.job.s3 import SECRET, in_arrow, s3_server
 
@@ -59,6 +63,22 @@ def test_a_bucket_in_another_region_with_rights_on_two_folders_alone(server, job
     server.reset()
     job.input, job.output = plain
     job.check(range(100))
+
+
+def test_a_public_bucket_is_followed_to_its_region(server, job):
+    def answer(request, **_):
+        return AWSResponse(
+            request.url,
+            statuses.pop(0),
+            headers.pop(0),
+            HTTPResponse(BytesIO(), preload_content=False),
+        )
+
+    statuses, headers = [301, 404], [{"x-amz-bucket-region": "eu-north-1"}, {}]
+    client = s3._Client(s3.S3(os.environ["AWS_ENDPOINT_URL"], "us-east-1", anonymous=True))
+    client._botocore.meta.events.register("before-send.s3", answer)
+    assert client.arrow("public/a.csv").region == "eu-north-1"
+    assert not statuses
 
 
 def test_no_folder_marker_is_left_or_taken_for_a_file(server, job):

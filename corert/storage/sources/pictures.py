@@ -5,6 +5,7 @@ from collections.abc import Generator
 import pyarrow as pa
 
 from corert.storage.sources.base import Handle, Layout, Rows
+from corert.storage.sources.damage import DamageError, attempt
 
 _LAYOUT = Layout(pa.schema([("path", pa.string()), ("image", pa.binary())]), rows=1)
 _MOST_BYTES = 1 << 30
@@ -21,5 +22,9 @@ def read(
     if handle.file.size > _MOST_BYTES:
         errors = pa.array([f"the file has {handle.file.size:,} bytes, over the limit of 1 GiB"])
     elif "image" in columns:
-        content = handle.store.read(handle.file.path).to_pybytes()
+        found = attempt(lambda: handle.store.read(handle.file.path))
+        if isinstance(found, DamageError):
+            errors = pa.array([f"the file cannot be read: {found}"])
+        else:
+            content = found.to_pybytes()
     yield Rows(pa.table([[handle.uri], [content]], schema=layout.schema), errors)

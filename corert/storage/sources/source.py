@@ -44,6 +44,7 @@ from corert.storage.tables import Table, table_around, tables_among
 T = TypeVar("T")
 
 _WILDCARD = re.compile(r"[*?\[]")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,8 @@ class Source:
                 f"The key of {self._scheme}{path} has two slashes in a row, which Parquet's "
                 "readers cannot open. Rename the object."
             )
+        if not path.isascii() and _NOT_UTF8.search(path):
+            raise RefusedError(f"The name of {os.fsencode(path)!r} is not UTF-8. Rename the file.")
         name = path[len(self.root) :].lstrip("/")
         return InputFile(name, path, found.size, self._identity(found))
 

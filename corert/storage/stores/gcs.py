@@ -6,15 +6,18 @@ stored size of an object with `Content-Encoding: gzip` for the size of its conte
 
 import base64
 import errno
+import gzip
 import hashlib
 import io
 import os
 import tempfile
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import IO, Any
 from urllib.parse import quote, urlencode
 
@@ -23,7 +26,9 @@ import pyarrow as pa
 import requests
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import AuthorizedSession
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+from urllib3.exceptions import HTTPError
 
 from corert.storage.identity import Stat, object_stat, version_of
 from corert.storage.stores import base
@@ -77,7 +82,13 @@ class Gcs:
             headers = {"Accept-Encoding": "identity", "Range": f"bytes={span[0]}-{span[-1]}"}
         url = self._url(_address(path), alt="media", **query)
         with self._request("GET", url, headers=headers, stream=True) as response:
-            yield from response.iter_content(_CHUNK_BYTES)
+            content: Any = response.raw
+            if response.headers.get("Content-Encoding") == "gzip":
+                content = gzip.GzipFile(fileobj=content)  # requests would pass one that is cut off.
+            try:
+                yield from iter(partial(content.read, _CHUNK_BYTES), b"")
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise pa.ArrowInvalid(f"its Content-Encoding is gzip, but: {error}") from None
 
     def write(self, path: str, content: IO[bytes]) -> None:
         bucket, name = split(path)
@@ -139,7 +150,7 @@ class Gcs:
                     status = 408 if got.status_code == 308 else got.status_code
                     raise failure("Cloud Storage", status, _message(got))
                 yield got
-        except (requests.RequestException, TransportError) as error:
+        except (requests.RequestException, HTTPError, TransportError) as error:
             raise OSError(errno.EIO, f"Cloud Storage failed ({error})") from None
         except GoogleAuthError as error:
             number = errno.EIO if error.retryable else errno.EACCES
@@ -199,6 +210,7 @@ def _session(anonymous: bool) -> requests.Session:
                 status_forcelist=base.PASSING_STATUSES,
                 backoff_factor=base.FIRST_WAIT_SECONDS,
                 raise_on_status=False,
+                respect_retry_after_header=False,
             )
             for scheme in ("http://", "https://"):
                 session.mount(scheme, HTTPAdapter(pool_maxsize=base.CONNECTIONS, max_retries=again))

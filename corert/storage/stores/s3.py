@@ -151,9 +151,10 @@ class _Client:
                 request_checksum_calculation="when_required",
             ),
         )
+        self._guess = self._botocore.meta.region_name.replace("aws-global", "us-east-1")
         events = self._botocore.meta.events
         events.unregister("before-call.s3", add_expect_header)
-        events.register("after-call.s3", self._note_region)
+        events.register("response-received.s3", self._note_region)
         self._arrow = cache(self._arrow_in)
 
     def call(self, operation: str, path: str, **options: Any) -> dict[str, Any]:
@@ -184,12 +185,17 @@ class _Client:
         if bucket not in self.regions:
             with suppress(FileNotFoundError):
                 self.call("head_object", path)
-        return self._arrow(self.regions.get(bucket, self._botocore.meta.region_name))
+        return self._arrow(self.regions.get(bucket, self._guess))
 
-    def _note_region(self, http_response: Any, context: dict[str, Any], **_: Any) -> None:
-        if http_response.status_code in (200, 204, 404):
-            region = context.get("signing", {}).get("region", self._botocore.meta.region_name)
-            self.regions[context["input_params"]["Bucket"]] = region
+    def _note_region(self, response_dict: Any, context: dict[str, Any], **_: Any) -> None:
+        if response_dict is None:
+            return
+        bucket, signed_for = context["input_params"]["Bucket"], context.get("signing", {})
+        region = response_dict["headers"].get("x-amz-bucket-region")
+        if response_dict["status_code"] in (200, 204, 404):
+            region = signed_for.get("region") or region or self.regions.get(bucket, self._guess)
+        if region:
+            self.regions[bucket] = region
 
     def _arrow_in(self, region: str) -> fs.S3FileSystem:
         store, endpoint = self._store, self._botocore.meta.endpoint_url

@@ -115,6 +115,11 @@ def test_no_way_of_naming_a_tables_files_is_taken(tmp_path, mark):
     assert names(tmp_path / "files/c*") == ["c.parquet"]
 
 
+def test_a_name_that_is_not_utf8_is_refused_by_name(tmp_path):
+    with pytest.raises(RefusedError, match=r"caf.xe9.*Rename"):
+        names(touch(tmp_path, "a.csv", os.fsdecode(b"caf\xe9.csv")))
+
+
 def test_a_link_back_up_gives_no_file_twice(tmp_path):
     touch(tmp_path, "x/a.csv")
     (tmp_path / "x/up").symlink_to(tmp_path)
