@@ -180,8 +180,8 @@ class Lease:
         self.folder.put(self.name, json.dumps(self._claim).encode(), durable=False)
         self._renewed = began
 
-    def _lapsed(self, since: tuple[float, float] | None = None) -> bool:
-        wall, steady = since or self._renewed
+    def _lapsed(self) -> bool:
+        wall, steady = self._renewed
         # The steady clock stands still while the machine sleeps.
         return max(time.time() - wall, time.monotonic() - steady) > self._seconds * 0.6
 
@@ -189,15 +189,10 @@ class Lease:
         with self._renewing:
             if self._lost or self._released.is_set():
                 return
-            if not self.folder.exists(self._key):
+            if self.folder.exists(self._key):
+                self._write()
+            else:
                 self._lost = True
-                return
-            before = self._renewed
-            self._write()
-            if self._lapsed(before):
-                renewed, self._renewed = self._renewed, before
-                self._lost = not self.folder.exists(self._key)
-                self._renewed = renewed
 
     def _keep(self) -> None:
         while not self._released.wait(self._seconds / 6):

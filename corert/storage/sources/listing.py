@@ -77,6 +77,7 @@ def glob_pattern(glob: str) -> re.Pattern[str]:
         return wildcards.get(token, re.escape(token))
 
     try:
-        return re.compile(re.sub(r"\*\*/|\*\*|\[[^]]+\]|.", translate, glob) + "(?:/.*)?")
+        pattern = re.sub(r"\*\*/|\*\*|\[[^]]+\]|.", translate, glob)
+        return re.compile(pattern + "(?:/.*)?", re.DOTALL)
     except re.error as error:
         raise RefusedError(f"The glob {glob!r} is not valid: {error.msg}.") from None

@@ -115,6 +115,10 @@ def test_no_way_of_naming_a_tables_files_is_taken(tmp_path, mark):
     assert names(tmp_path / "files/c*") == ["c.parquet"]
 
 
+def test_a_name_with_a_line_break_is_listed(tmp_path):
+    assert names(touch(tmp_path, "a\nb.csv")) == ["a\nb.csv"]
+
+
 def test_a_name_that_is_not_utf8_is_refused_by_name(tmp_path):
     with pytest.raises(RefusedError, match=r"caf.xe9.*Rename"):
         names(touch(tmp_path, "a.csv", os.fsdecode(b"caf\xe9.csv")))
