@@ -72,7 +72,7 @@ class SlowStore(Folder):
         self.wait(1 + len(content) // 5_000_000)
         self.objects[name] = (content, time.time())
 
-    def move(self, name, to):
+    def move(self, name, to, durable=False):
         self.wait(2)
         self.objects[to] = self.objects.pop(name)
 
