@@ -2,9 +2,12 @@
 
 Ledgers store these, so their forms must not change:
 
-    SIZE-MODIFIED+CHANGED            on a disk, with both times in nanoseconds
-    SIZE-MODIFIED#[DIGEST@]VERSION   in a bucket, with seconds, and the ETag or the generation
-    SIZE-MODIFIED                    either, as the first release wrote it
+    SIZE-MODIFIED+CHANGED               on a disk, with both times in nanoseconds
+    SIZE-MODIFIED[z]#[DIGEST@]VERSION   in a bucket, with seconds, and the ETag or the generation
+    SIZE-MODIFIED                       either, as the first release wrote it
+
+`z` marks an object with `Content-Encoding: gzip`. The first release read only the start of those,
+so none of its identities may stand for one.
 """
 
 import os
@@ -28,10 +31,12 @@ def file_stat(found: os.stat_result) -> Stat:
     return Stat(found.st_size, found.st_mtime, identity)
 
 
-def object_stat(size: int, modified: float, version: str, digest: str | None = None) -> Stat:
+def object_stat(
+    size: int, modified: float, version: str, digest: str | None = None, encoded: bool = False
+) -> Stat:
     # Object stores give milliseconds in a listing, but whole seconds for a single object.
     mark = f"{digest}@{version}" if digest else version
-    return Stat(size, modified, f"{size}-{int(modified)}#{mark}")
+    return Stat(size, modified, f"{size}-{int(modified)}{'z' * encoded}#{mark}")
 
 
 def same_version(stored: str, now: str) -> bool:

@@ -80,6 +80,14 @@ def test_an_object_that_is_stored_compressed_gives_all_its_rows(
     job.check(range(1000))
 
 
+def test_what_the_first_release_made_of_a_compressed_object_does_not_stand(bucket):
+    bucket.put("plain", b"abc")
+    bucket.put("packed", b"abc", contentEncoding="gzip")
+    stored = "3-1772359200"
+    assert same_version(stored, stat(bucket.uri("plain")).identity)
+    assert not same_version(stored, stat(bucket.uri("packed")).identity)
+
+
 def test_an_object_whose_compressed_bytes_are_cut_off_is_not_taken_for_whole(bucket, tmp_path):
     bucket.put("in/a.csv", gzip.compress(csv(range(1000)))[:-100], contentEncoding="gzip")
     with pytest.raises(CorertError, match=r"a\.csv cannot be read.*gzip"):

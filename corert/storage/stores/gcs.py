@@ -226,7 +226,8 @@ def _address(path: str) -> str:
 def _stat(about: dict[str, Any]) -> Stat:
     modified = datetime.fromisoformat(about["updated"]).timestamp()
     version = str(about.get("generation", ""))
-    return object_stat(int(about["size"]), modified, version, about.get("md5Hash"))
+    encoded = about.get("contentEncoding") == "gzip"
+    return object_stat(int(about["size"]), modified, version, about.get("md5Hash"), encoded)
 
 
 def _message(response: requests.Response) -> str:
