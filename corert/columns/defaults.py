@@ -72,7 +72,7 @@ def library_defaults(
     if "input_values" in inputs and (audio := _audio_settings(files)):
         defaults = replace(defaults, standardize_audio=audio.get("do_normalize", True))
     if task == "embed":
-        if files.source_digest:
+        if files.source_digest and stated.stated_task(files) != "classify":
             check_encoder(options, files)
         pictures = kind == "images" or "pixel_values" in inputs
         name, modules = embedding_defaults(options, files, source, model.outputs, pictures)
@@ -181,12 +181,16 @@ def class_defaults(
                 "the query, and then the passage."
             )
         named = reranker_activation(source)
-        activation = options.activation or (named and activation_named(named, "The reranker"))
+        usual = "sigmoid" if len(config.get("id2label") or "1") == 1 else "none"
+        activation = options.activation or (
+            activation_named(named, "The reranker") if named else usual
+        )
         return replace(defaults, reranker=True, activation=activation)
     classes = 0
     if stated.is_timm(files):
         classes = config.get("num_classes", 0)
         has_names = options.labels or files.path("labels.json") or config.keys() & _LABEL_KEYS
+        # An export, once it is made, has them from timm.
         if classes in _IMAGENET_SIZES and not has_names and files.onnx.exists():
             raise ModelError(
                 "The model's classes are ImageNet's, whose names timm keeps apart from its files. "

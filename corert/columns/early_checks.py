@@ -17,7 +17,7 @@ from corert.columns.image_settings import check_image_files, describes_images
 from corert.columns.kept import check_names, kept_columns
 from corert.columns.options import ScoringOptions
 from corert.columns.plan import check_options_fit
-from corert.columns.selection import expand, split_by_input
+from corert.columns.selection import expand, listed, split_by_input
 from corert.columns.task_choice import task_of_files
 from corert.columns.text import ROLES, choose_limit, choose_prefix, text_columns
 from corert.columns.tokenizer import TextEncoder, has_tokenizer
@@ -27,6 +27,11 @@ from corert.models.architecture import has_two_towers, is_projected, stated_task
 from corert.runtime.program import TensorSpec
 
 _INPUTS = (*ROLES, "pixel_values", "input_values", "input_features")
+_WRITTEN = {"embed": ["embedding"], "classify": ["score"]}
+_OUTPUTS = (
+    *("logits", "start_logits", "end_logits", "pred_boxes"),
+    *("last_hidden_state", "pooler_output", "text_embeds", "image_embeds"),
+)
 
 
 class EarlyChecks:
@@ -45,10 +50,16 @@ class EarlyChecks:
 
     def before_export(self, files: ModelFiles) -> None:
         options, schema = self._options, self._schema
-        task = task_of_files(options, files, exported=True) or "embed"
-        kind = self._kind(files)
-        check_options_fit(options, kind, "classify" if files.path("labels.json") else task)
-        pair = False
+        task, kind = task_of_files(options, files, exported=True), self._kind(files)
+        if not task or not kind or (files.path("labels.json") and not options.task):
+            return  # The graph's inputs and outputs decide.
+        check_options_fit(options, kind, task)
+        if unknown := [name for name in options.model_output if name not in _OUTPUTS]:
+            raise RefusedError(
+                f"The model has no output {listed(unknown)}. An export has some of "
+                f"{listed(_OUTPUTS)}."
+            )
+        pair, pictures = False, []
         if kind == "text":
             count, text = len(text_columns(self._patterns(), schema)), text_defaults(files, files)
             choose_prefix(options, text)
@@ -59,18 +70,23 @@ class EarlyChecks:
         elif kind == "images":
             from corert.columns.images import image_column
 
-            image_column(options, self._patterns(), schema)
+            pictures = [image_column(options, self._patterns(), schema)]
             check_image_files(options, files.settings)
-        if task == "embed" and stated_task(files) != "classify":
+        if task == "embed":
             self._check_embedding(files, kind)
         if task == "classify":
             self._check_classes(files, kind, pair)
-        written = {"embed": "embedding", "classify": "score"}.get(task)
-        if not options.preprocess and not options.postprocess and written and kind != "images":
-            check_names(kept_columns(options.keep, schema, []), [options.output_prefix + written])
+        if not options.preprocess:
+            kept = kept_columns(options.keep, schema, pictures)
+            written = [] if options.postprocess else _WRITTEN.get(task, [])
+            check_names(kept, [options.output_prefix + name for name in written])
 
     def _check_embedding(self, files: ModelFiles, kind: str) -> None:
         options, floats = self._options, np.dtype(np.float32)
+        if stated_task(files) == "classify":
+            if options.pooling:
+                raise RefusedError("A classifier's features are pooled. Leave --pooling out.")
+            return
         check_encoder(options, files)
         if options.model_output:
             return
@@ -85,7 +101,7 @@ class EarlyChecks:
 
     def _check_classes(self, files: ModelFiles, kind: str, pair: bool) -> None:
         options = self._options
-        if stated_task(files) != "classify":
+        if stated_task(files) not in ("classify", "raw"):
             raise RefusedError(
                 "--task classify needs a model with a classification head, and this one has none."
             )
@@ -95,8 +111,9 @@ class EarlyChecks:
         if classes and given != classes and (classes, given) != (1, 2):
             raise wrong_label_count(classes, given)
 
-    def _kind(self, files: ModelFiles) -> str:
-        if all(map(is_tensor, self._types())):
+    def _kind(self, files: ModelFiles) -> str | None:
+        named = not self._options.column and not set(_INPUTS).isdisjoint(self._schema.names)
+        if named or all(map(is_tensor, self._types())):
             return "numbers"
         if has_two_towers(files):
             return "text" if self.tower() == "input_ids" else "images"
@@ -104,8 +121,7 @@ class EarlyChecks:
             return "images"
         listens = files.path("preprocessor_config.json") or files.path("processor_config.json")
         reads = has_tokenizer(files) or "vocab_size" in files.settings("config.json")
-        named = any(name in _INPUTS for name in self._schema.names) and not self._options.column
-        return "text" if reads and not listens and not named else "numbers"
+        return "text" if reads and not listens else None
 
     def _patterns(self) -> list[str]:
         named, unnamed = split_by_input(self._options.column, self._schema, _INPUTS)

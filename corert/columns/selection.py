@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 
 from corert.errors import RefusedError
+from corert.takeable import is_index
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
@@ -27,7 +28,9 @@ def expand(pattern: str, schema: pa.Schema, option: str) -> list[str]:
         return [pattern]
     if pattern in schema.names:
         raise RefusedError(f"The input has several columns named {pattern!r}. Rename all but one.")
-    if matches := [name for name in schema.names if fnmatchcase(name, pattern)]:
+    # A data frame's index is a model's input only by its own name.
+    names = [field.name for field in schema if option != "--column" or not is_index(field)]
+    if matches := [name for name in names if fnmatchcase(name, pattern)]:
         return matches
     if (matches := as_in_schema([pattern], schema)) != [pattern]:
         return matches
@@ -87,7 +90,8 @@ def split_by_input(
 
 def only_column(schema: pa.Schema, fits: Callable[[pa.DataType], bool], content: str) -> str:
     """The one column whose type fits, for when the user names none."""
-    candidates = [field.name for field in schema if fits(field.type)]
+    fitting = [field for field in schema if fits(field.type)]
+    candidates = [f.name for f in fitting if not is_index(f)] or [f.name for f in fitting]
     if len(candidates) == 1:
         return candidates[0]
     if candidates:

@@ -18,7 +18,7 @@ def task_of_files(options: ScoringOptions, files: ModelFiles, exported: bool) ->
         raise _no_task(files, f"is for the task {task}, which corert does not have yet")
     if task is None and exported and architecture(files):
         raise _no_task(files, "is for no task that corert has")
-    return task
+    return task or ("embed" if exported else None)
 
 
 def task_of_model(options: ScoringOptions, files: ModelFiles, model: Signature) -> str:

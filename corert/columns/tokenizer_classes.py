@@ -47,7 +47,9 @@ def class_name(files: ModelFiles) -> str:
     configs = (files.settings(name) for name in ("tokenizer_config.json", "config.json"))
     named = next(filter(None, (config.get("tokenizer_class") for config in configs)), None)
     usual = next((name for name, kinds in _BY_MODEL_TYPE.items() if kind in kinds), "")
-    return str(_OVERRULED.get(kind, named or usual)).removesuffix("Fast").removesuffix("Tokenizer")
+    if not files.source_digest:  # An export's tokenizer has been built by transformers already.
+        named = _OVERRULED.get(kind, named)
+    return str(named or usual).removesuffix("Fast").removesuffix("Tokenizer")
 
 
 def family(files: ModelFiles) -> str:
@@ -115,7 +117,7 @@ def _added_tokens(written: Tokenizer, config: Config, files: ModelFiles) -> list
         by_id = {
             id: AddedToken(text, special=text in named)
             for text, id in files.settings("added_tokens.json").items()
-        } | written.get_added_tokens_decoder()
+        } | (written.get_added_tokens_decoder() if files.path("tokenizer.json") else {})
     tokens = [by_id[id] for id in sorted(by_id)]
     present = {token.content for token in tokens}
     if family(files) not in _CLASSES:
@@ -146,7 +148,9 @@ def _check_agreement(written: Tokenizer, config: Config, name: str) -> None:
 
 
 def _steps(step: Any, members: str) -> list[Config]:
-    state: Any = {"type": "Sequence", members: []} if step is None else json.loads(step.__getstate__())
+    state: Any = (
+        {"type": "Sequence", members: []} if step is None else json.loads(step.__getstate__())
+    )
     return state[members] if state["type"] == "Sequence" else [state]
 
 
@@ -269,6 +273,6 @@ _CLASSES = {
     "XLMRoberta": _Class("Unigram", _sentence_pieces, _ANGLED, _BRACKETED),
     "Camembert": _Class("Unigram", _sentence_pieces, _ANGLED, _BRACKETED),
     "T5": _Class("Unigram", _t5, {"eos": "</s>"}, ("$A eos", "$A eos $B eos")),
-    "Albert": _Class("Unigram", _albert, _SQUARE | {"unk": "<unk>", "pad": "<pad>"}, _SEGMENTED),
+    "Albert": _Class("Unigram", _albert, _SQUARE | {"unk": "<unk>", "pad": "<pad>"}),
     "DebertaV2": _Class("Unigram", _deberta_v2, _SQUARE, _SEGMENTED),
 }

@@ -25,7 +25,7 @@ def locate(reference: str | os.PathLike[str], purpose: Purpose | None = None) ->
     if scheme == "hf":
         from corert.models.hub import fetch_from_hub
 
-        return open_model(*fetch_from_hub(reference, purpose), purpose)
+        return fetch_from_hub(reference, purpose)
     if scheme in ("s3", "gs"):
         from corert.models.buckets import fetch_from_bucket
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -53,9 +54,18 @@ class ModelFiles:
         return next((path for path in places if path in self.files), None)
 
     def settings(self, name: str, kind: type = dict) -> Any:
-        """The content of a JSON settings file, or an empty `kind` where there is no such file."""
-        path = self.path(name)
-        return read_settings(path, kind) if path else kind()
+        """The content of a JSON settings file, or an empty `kind` where there is no such file.
+
+        It is read once, so callers must not change it.
+        """
+        if name not in self._read:
+            path = self.path(name)
+            self._read[name] = read_settings(path, kind) if path else kind()
+        return self._read[name]
+
+    @cached_property
+    def _read(self) -> dict[str, Any]:
+        return {}
 
 
 class Purpose(Protocol):

@@ -6,15 +6,16 @@ import json
 import os
 import re
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from urllib.parse import unquote
 
 from corert import cache
 from corert.errors import CorertError, RefusedError
-from corert.models.files import Purpose
-from corert.models.folder import files_of
+from corert.models.files import ModelFiles, Purpose
+from corert.models.folder import files_of, open_model
 from corert.models.layout import (
     CARD,
     ORIGINAL_SETTINGS,
@@ -43,8 +44,8 @@ _PLACES = (
 )
 
 
-def fetch_from_hub(reference: str, purpose: Purpose | None) -> tuple[Path, str]:
-    """The model's local path and its pinned reference.
+def fetch_from_hub(reference: str, purpose: Purpose | None) -> ModelFiles:
+    """The model's files, under its pinned reference.
 
     The answer is remembered, so that a warm start neither imports the hub client nor uses the
     network. A branch or tag is looked up again once a day.
@@ -69,7 +70,9 @@ def fetch_from_hub(reference: str, purpose: Purpose | None) -> tuple[Path, str]:
     if not all(Path(folder, name).exists() for name in names):
         folder, names = _download(_Snapshot(repository, Path(folder).name), graph, purpose)
     pinned = f"hf://{repository}{f'/{graph}' if graph else ''}@{Path(folder).name}"
-    return Path(folder, graph or ""), pinned
+    files = open_model(Path(folder, graph or ""), pinned, purpose)
+    # The snapshot may hold a card that another program fetched, without the weights beside it.
+    return files if any(Path(name).name == CARD for name in names) else replace(files, card=None)
 
 
 def fetch_settings(repository: str, online: bool) -> tuple[Path, list[str]]:
@@ -155,15 +158,18 @@ def _download(
     needed = needed_files(names, graph)
     weights = matching(needed, ("model*.safetensors",)) if graph is None else [graph]
     settings = [name for name in needed if name not in weights and "data" not in Path(name).suffix]
-    snapshot.fetch(settings)
+    # With no purpose, as for `compile`, a graph can do without settings that are out of reach.
+    with suppress(CorertError) if graph and not purpose else nullcontext():
+        snapshot.fetch(settings)
     if purpose:
         check = purpose.before_download if graph else purpose.before_export
         check(files_of(snapshot.where, folder, graph, settings))
-    snapshot.fetch(needed, large=True)
+    snapshot.fetch([name for name in needed if name not in settings], large=True)
     if graph is not None:
         named = ((Path(graph).parent / name).as_posix() for name in external_files(folder / graph))
-        needed += [name for name in named if name in names and name not in needed]
-        snapshot.fetch(needed, large=True)
+        data = [name for name in named if name in names and name not in needed]
+        snapshot.fetch(data, large=True)
+        needed += data
     return str(folder), needed
 
 

@@ -131,7 +131,7 @@ def modules_in_graph(files: ModelFiles) -> Modules:
         bool(config.get("include_prompt", True)),
         (Normalize(),) if entries and entries[-1][0] == "Normalize" else (),
         files.settings("config_sentence_transformers.json").get("truncate_dim"),
-        listed=bool(files.path("modules.json")),
+        listed=bool(files.path("modules.json")) and not is_reranker(files),
     )
 
 

@@ -31,6 +31,8 @@ _POST_TRANSFORMS = {b"SOFTMAX": "softmax", b"SOFTMAX_ZERO": "softmax", b"LOGISTI
 _LAYERS = ("Gemm", "MatMul", "Conv", "FusedGemm", "FusedMatMul", "DynamicQuantizeMatMul")
 _INTEGER_LAYERS = ("MatMulInteger", "ConvInteger", "MatMulIntegerToFloat")
 _QUANTISED_LAYERS = ("QLinearMatMul", "QLinearConv", "QGemm")
+_HEAD_DEPTH = 6
+"""The most biases, scales and joins that may follow a last layer."""
 
 
 class _Scores(NamedTuple):
@@ -66,7 +68,10 @@ class Tracer:
 
         Probabilities that have been put on another scale are `scaled`. Logits give None.
         """
-        scores = self._scores(name)
+        try:
+            scores = self._scores(name)
+        except RecursionError:  # A long run of sums is a network's residual stream.
+            return None
         if scores is None:
             return None
         return scores.kind if math.isclose(scores.most, 1, rel_tol=1e-2) else "scaled"
@@ -104,9 +109,12 @@ class Tracer:
             return None
         if op.startswith("QLinear"):
             op, inputs = op.removeprefix("QLinear"), inputs[0:4:3]
-        terms = [self._scores(name) for name in inputs if name in self._varying]
-        found = [term for term in terms if term and not term.kind.startswith("log_")]
-        if not found or len(found) < len(terms):
+        found = []
+        for name in (name for name in inputs if name in self._varying):
+            if (term := self._scores(name)) is None or term.kind.startswith("log_"):
+                return None
+            found.append(term)
+        if not found:
             return None
         first, numbers = found[0], [self._number(name) for name in inputs]
         number = next((number for number in numbers if number is not None), math.nan)
@@ -174,7 +182,7 @@ class Tracer:
         graph = self.model.graph
         if self.maker(output) is None:
             layer = helper.make_node("Identity", [output], [name])  # It has no layers to leave out.
-        elif (last := self._last_layer(output)) is None:
+        elif (last := self._last_layer(output, _HEAD_DEPTH)) is None:
             return False
         else:
             layer = last
@@ -192,16 +200,16 @@ class Tracer:
         graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
         return True
 
-    def _last_layer(self, name: str) -> NodeProto | None:
+    def _last_layer(self, name: str, depth: int) -> NodeProto | None:
         node = self.maker(name, (*_SAME_VALUES, *_ACTIVATIONS, "Log", "Exp", "Neg", "Clip"))
         if node is None:
             return None
         varying = [one for one in node.input if one in self._varying]
         if node.op_type in (*_LAYERS, *_INTEGER_LAYERS, *_QUANTISED_LAYERS):
             return node if node.input[0] in varying and node.input[1] not in varying else None
-        if node.op_type not in ("Add", "Sub", "Mul", "Div", "QLinearAdd", "Concat"):
+        if not depth or node.op_type not in ("Add", "Sub", "Mul", "Div", "QLinearAdd", "Concat"):
             return None
-        layers = [self._last_layer(one) for one in varying]
+        layers = [self._last_layer(one, depth - 1) for one in varying]
         # A dynamically quantised layer is multiplied by a scale that varies too.
         layers = [layer for layer in layers if layer or node.op_type != "Mul"]
         return layers[0] if layers and all(layer is layers[0] for layer in layers) else None

@@ -101,7 +101,8 @@ def test_embeddings_agree_with_sentence_transformers(shared_data, name):
     from sentence_transformers import SentenceTransformer
 
     texts = [*news(shared_data, 5), "", "Naïve café ☕ 東京", " ".join(news(shared_data, 20))]
-    expected = SentenceTransformer(original(name)).encode(texts)
+    bare = "ModernBERT" in name  # It has no files that say how long its vectors are.
+    expected = SentenceTransformer(original(name)).encode(texts, normalize_embeddings=bare)
     scored = Scorer(f"hf://{name}")(pa.table({"text": texts}))
     tiny.assert_close(scored["embedding"].to_pylist(), expected)
 
