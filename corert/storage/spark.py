@@ -1,15 +1,21 @@
-"""Spark's own types, such as ML vectors. Parquet has them only in a schema in the footer."""
+"""What Spark says only in a footer's metadata: its types, such as ML vectors, and its calendar."""
 
 import json
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import types
 
+from corert.takeable import holds
+
 _SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 SPARK_MARK = b"corert.spark"
 """In a column's metadata: the column as Spark's schema has it."""
+_CALENDAR_MARK = b"corert.spark.calendar"
+"""The entries that tell Spark how a column counts days before 1582, and times before 1900."""
+_PREFIX = "org.apache.spark."
 _NAMES = {
     "null": "void",
     "bool": "boolean",
@@ -37,32 +43,45 @@ def is_from_spark(metadata: dict[bytes, bytes] | None) -> bool:
 
 def with_spark_types(schema: pa.Schema) -> pa.Schema:
     """Each column notes what Spark said of it, if its Arrow type does not say as much."""
-    stored = (schema.metadata or {}).get(_SCHEMA_KEY)
-    for name, mark in _special_fields(stored) if stored else ():
-        if (index := schema.get_field_index(name)) >= 0:
-            field = schema.field(index)
-            marks = (field.metadata or {}) | {SPARK_MARK: mark}
-            schema = schema.set(index, field.with_metadata(marks))
-    return schema
+    return _marked(schema.serialize().to_pybytes()) if is_from_spark(schema.metadata) else schema
 
 
 def spark_metadata(schema: pa.Schema) -> dict[bytes, str]:
-    """For a footer. Spark then goes by it alone, so it must name every column or be left out."""
-    if not any(SPARK_MARK in (field.metadata or ()) for field in schema):
-        return {}
-    try:
-        return {_SCHEMA_KEY: json.dumps(_spark_type(pa.struct(schema)))}
-    except KeyError:
-        return {}
+    """For a footer. Spark goes by its own schema alone, so that names every column or none."""
+    marks = [field.metadata or {} for field in schema]
+    calendar = next((one[_CALENDAR_MARK] for one in marks if _CALENDAR_MARK in one), "{}")
+    entries = {key.encode(): value for key, value in json.loads(calendar).items()}
+    if any(SPARK_MARK in one for one in marks):
+        with suppress(KeyError):
+            entries[_SCHEMA_KEY] = json.dumps(_spark_type(pa.struct(schema)))
+    return entries
 
 
 @lru_cache(4)
-def _special_fields(stored: bytes) -> list[tuple[str, str]]:
+def _marked(serialized: bytes) -> pa.Schema:
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+    special, fields = _special_fields(schema.metadata[_SCHEMA_KEY]), []
+    for field in schema:
+        marks = field.metadata or {}
+        if field.name in special:
+            marks[SPARK_MARK] = special[field.name]
+        if holds(field.type, lambda kind: types.is_date(kind) or types.is_timestamp(kind)):
+            marks[_CALENDAR_MARK] = json.dumps(_calendar(schema.metadata))
+        fields.append(field.with_metadata(marks) if marks else field)
+    return pa.schema(fields, schema.metadata)
+
+
+def _calendar(metadata: dict[bytes, bytes]) -> dict[str, str]:
+    keys = (_PREFIX + name for name in ("version", "legacyDateTime", "timeZone"))
+    return {key: metadata[key.encode()].decode() for key in keys if key.encode() in metadata}
+
+
+def _special_fields(stored: bytes) -> dict[str, str]:
     try:
         fields = json.loads(stored)["fields"]
-        return [(field["name"], json.dumps(field)) for field in fields if not _is_plain(field)]
+        return {field["name"]: json.dumps(field) for field in fields if not _is_plain(field)}
     except (ValueError, LookupError, TypeError, AttributeError):
-        return []
+        return {}
 
 
 def _is_plain(about: Any) -> bool:

@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.commands import CHURN, customers
@@ -76,10 +77,15 @@ def table_of_every_type(spark):
     schema.add("day", "integer")
     columns.append([1, 2, 2])
     frame = spark.createDataFrame(list(zip(*columns, strict=True)), schema)
-    return frame.selectExpr("*", "interval '1-2' year to month as span", "array(vector) as vectors")
+    made = ("interval '1-2' year to month as span", "array(vector) as vectors")
+    return frame.selectExpr("*", *made, """parse_json('{"a": [1]}') as variant""")
 
 
-def test_spark_reads_back_what_it_wrote(spark, tmp_path):
+@pytest.mark.parametrize("calendar", ["CORRECTED", "LEGACY"])
+def test_spark_reads_back_what_it_wrote(spark, tmp_path, calendar):
+    for kind in ("datetime", "int96"):
+        spark.conf.set(f"spark.sql.parquet.{kind}RebaseModeInWrite", calendar)
+    spark.conf.set("spark.sql.parquet.writeLegacyFormat", calendar == "LEGACY")
     source, out = str(tmp_path / "in"), str(tmp_path / "out")
     table_of_every_type(spark).write.partitionBy("day").parquet(source)
     command = [sys.executable, "-m", "corert", "score", source, out, "--model", CHURN]
@@ -89,14 +95,17 @@ def test_spark_reads_back_what_it_wrote(spark, tmp_path):
     assert kept.schema == given.schema
 
     def rows(frame):
-        return frame.withColumn("span", frame["span"].cast("string")).orderBy("id").collect()
+        texts = {name: frame[name].cast("string") for name in ("span", "variant")}
+        return frame.withColumns(texts).orderBy("id").collect()
 
     assert rows(kept) == rows(given)
-    table = read_everywhere(out).sort_by("id")
+    table = pq.read_table(out).sort_by("id")
     results = scored.orderBy("id").select("label", "score", "error").collect()
     assert [row.asDict() for row in results] == table.select(
         ["label", "score", "error"]
     ).to_pylist()
     assert table["error"].null_count == 3
-    instants = table[f"c{list(COLUMNS).index('timestamp')}"]
-    assert instants.combine_chunks() == pa.array([*INSTANTS, None])
+    if calendar == "CORRECTED":  # Only Spark has the other one.
+        read_everywhere(out)
+        instants = table[f"c{list(COLUMNS).index('timestamp')}"]
+        assert instants.combine_chunks() == pa.array([*INSTANTS, None])

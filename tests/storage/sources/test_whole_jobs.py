@@ -15,6 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import corert
+from corert.errors import RefusedError
+from tests.columns.tiny import encoder
 from tests.commands import CHURN, contents, customers, score, write
 from tests.graphs import noise
 from tests.precision.kit import WIDTH, network, table_of
@@ -169,3 +171,45 @@ def test_partitions_are_mirrored_and_a_filter_leaves_the_others_alone(tmp_path):
     assert (report.scored, contents(out / "day=1")) == (1, first)
     assert report.to_arrow()["day"].to_pylist() == ["1", "2", "3"]
     assert read_everywhere(out)["day"].to_pylist() == [1, 2, 3]
+
+
+def test_files_with_long_names_stay_in_order_as_more_come(tmp_path):
+    folder = tmp_path / "in" / ("exported-" * 26)
+    for numbers in ([0, 4, 8, 10], [2, 6, 12]):
+        for number in numbers:
+            write(folder / f"{number}.parquet", customers(number, number + 2))
+        assert corert.score(tmp_path / "in", tmp_path / "out", model=CHURN).scored == 2 * len(
+            numbers
+        )
+    assert read_everywhere(tmp_path / "out")["id"] == customers(0, 14)["id"]
+
+
+def test_a_header_that_may_be_a_row_is_refused_until_it_is_named(tmp_path):
+    path, model = tmp_path / "a.csv", encoder(tmp_path / "model")
+    path.write_text("tent\nboots\nstove\n")
+    with pytest.raises(RefusedError, match="--header no"):
+        corert.score(path, model=model)
+    with pytest.raises(RefusedError, match="--header no"):
+        corert.score(path, model=model, column="column0")
+    assert corert.score(path, model=model, column="tent").rows == 2
+    assert corert.score(path, model=model, header="no").rows == 3
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [["a tent", "boots"], pd.Series(["a tent", "boots"], ["x", "y"])],
+    ids=["list", "series"],
+)
+def test_texts_in_memory_are_scored(tmp_path, texts):
+    model = encoder(tmp_path)
+    expected = corert.score({"text": list(texts)}, model=model).to_pandas()
+    expected.index = pd.Series(texts).index
+    pd.testing.assert_frame_equal(corert.score(texts, model=model).to_pandas(), expected)
+
+
+def test_a_matrix_and_a_slice_of_a_frame_are_scored_by_their_features_alone(tmp_path):
+    x, model = noise(6, WIDTH), network(tmp_path)
+    frame = table_of(x).drop_columns("id").to_pandas()[2:]
+    by_frame = corert.score(frame, model=model, column="*", keep=[]).to_pandas()
+    by_matrix = corert.score(x, model=model, keep=[]).to_pandas()
+    pd.testing.assert_frame_equal(by_frame, by_matrix[2:])
