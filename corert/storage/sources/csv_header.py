@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 
 from corert.errors import RefusedError
@@ -53,9 +54,12 @@ def judge_first_record(file: str, table: list[Record]) -> Verdict:
     unlike = sum(usual in _SHAPES and own != usual for own, usual in shapes)
     repeated = any(name in cells for name, cells in pairs if not _shape(name))
     is_named = not repeated and any(_is_usual_name(name, cells) for name, cells in pairs)
-    if is_named or unlike > alike:
+    numbers = [int(name) for name in names if name.isdecimal() and len(name) < 9]
+    counts_up = len(numbers) > 1 and all(a + 1 == b for a, b in pairwise(numbers))
+    has_index = not names[0] and all(names[1:]) and all(columns[0])
+    if unlike > alike or (counts_up and (is_named or unlike)):
         return Verdict(True)
-    if not names[0] and all(names[1:]) and all(columns[0]) and (unlike or not alike):
+    if (is_named or has_index) and (unlike or not alike):
         return Verdict(True)
     if alike and not unlike:
         return Verdict(False)

@@ -14,6 +14,8 @@ from corert.errors import RefusedError
 from corert.storage.sources.base import Rows, slices
 from corert.storage.sources.formats import ending_of, format_of
 
+_SAMPLE_ITEMS = 1000
+_ROOTED = re.compile(r"\w+://\S*$|(~|\.{0,2})/\S+/")
 _PATH_SHAPE = re.compile(r"\S*(/|\*)\S*|\S+\.[A-Za-z]\w{1,9}")
 
 
@@ -25,6 +27,7 @@ def are_texts(items: Any) -> bool:
     """
     if not isinstance(items, list | tuple) or not all(isinstance(one, str) for one in items):
         return False
+    items = items[:_SAMPLE_ITEMS]
     sure = [_is_path(text) for text in items]
     others = [text for text, is_path in zip(items, sure, strict=True) if not is_path]
     texts = [text for text in others if _is_address(text) or not _PATH_SHAPE.fullmatch(text)]
@@ -41,7 +44,8 @@ def _is_path(text: str) -> bool:
     format = format_of(text) if ending_of(text) and "\n" not in text else None
     if _is_address(text):
         return format not in (None, "images")
-    return bool(format or re.match(r"\w+://\S*$", text)) or os.path.lexists(text)
+    folder = text.rpartition("/")[0]
+    return bool(format or _ROOTED.match(text)) or any(map(os.path.lexists, (text, folder)))
 
 
 def spool(data: Any, path: Path) -> str:
@@ -110,7 +114,9 @@ def _column(values: Any) -> Any:
         return column
     if isinstance(values, list | tuple | np.ndarray):
         # pandas hands a missing text over as NaN.
-        return pa.array(values, from_pandas=any(isinstance(one, str) for one in values[:1000]))
+        return pa.array(
+            values, from_pandas=any(isinstance(one, str) for one in values[:_SAMPLE_ITEMS])
+        )
     return values
 
 

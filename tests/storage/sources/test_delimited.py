@@ -110,6 +110,7 @@ def test_headers(path):
     assert read_text(path, "1,a\n2,b\n", header="n, t")[0][0] == {"n": "1", "t": "a"}
     assert read_text(path, "x,a\ny,b\n", header="no")[0][0] == {"column0": "x", "column1": "a"}
     assert read_text(path, "0,1\n0.5,2\n1.5,3\n")[0][0] == {"0": "0.5", "1": "2"}
+    assert list(read_text(path, "y,0,1\n1,0.5,2\n0,1.5,3\n")[0][0]) == ["y", "0", "1"]
     assert list(read_text(path, ",a,a\n0,x,y\n")[0][0]) == ["column0", "a", "a_2"]
     assert read_text(path, "id,text\n") == read_text(path, "") == ([], [])
 
@@ -241,6 +242,7 @@ def test_usual_names_are_a_header(path, first):
         "u17,tent\nu18,boots\n",
         "text 0\ntext 1\n",
         "7,tent\n",
+        "7,review\n8,tent\n",
     ],
 )
 def test_a_first_line_like_the_others_is_a_row(path, content):

@@ -159,6 +159,7 @@ def test_columns_and_rows_in_memory(kind):
         (["here", "hre", "heer"], False),
         (["s3://bucket", "s3://bucket2"], False),
         (["part-*"], False),
+        (["here/my data", "/mnt/all of it"], False),
         ([], False),
     ],
 )
