@@ -47,8 +47,16 @@ def judge_first_record(file: str, table: list[Record]) -> Verdict:
     # pandas numbers the columns that have no names, and leaves its index unnamed.
     named = [name for name in names if name]
     if named == [str(number) for number in range(max(2, len(named)))]:
+        if (
+            len(names) <= 3
+            and all(names)
+            and rows
+            and all("".join(row).isdecimal() for row in rows)
+        ):
+            raise RefusedError(_doubt(file, names))
         return Verdict(True)
     pairs = [(name, cells) for name, cells in zip(names, columns, strict=True) if _is_filled(name)]
+    # Each cell is like those below it, or stands over numbers, dates or paths and is none.
     shapes = [(_shape(name), _usual_shape(cells)) for name, cells in pairs]
     alike = sum(own == usual is not None if rows else own in _SHAPES for own, usual in shapes)
     unlike = sum(usual in _SHAPES and own != usual for own, usual in shapes)
@@ -63,14 +71,19 @@ def judge_first_record(file: str, table: list[Record]) -> Verdict:
         return Verdict(True)
     if alike and not unlike:
         return Verdict(False)
-    shown = table[0].fields[0] if len(names) == 1 else ",".join(names)
-    question = f"The first line of {file} may be a row and not a header: {shown[:60]!r}."
-    doubt = f"{question} Give --header no if it is a row, or --header yes."
+    doubt = _doubt(file, names)
     if len(names) == 1 and any(_is_usual_name(cell, []) for cell in columns[0][:3]):
         doubt += " If it is a title, give --skip-rows."
     if alike or any(map(_is_sentence, names)):
         raise RefusedError(doubt)
     return Verdict(True, doubt)
+
+
+def _doubt(file: str, names: list[str]) -> str:
+    return (
+        f"The first line of {file} may be a row and not a header: {','.join(names)[:60]!r}. "
+        "Give --header no if it is a row, or --header yes."
+    )
 
 
 def is_row_of_units(table: list[Record]) -> bool:

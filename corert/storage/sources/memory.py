@@ -52,6 +52,8 @@ def spool(data: Any, path: Path) -> str:
     """Writes the data as an Arrow IPC stream, and returns a hash that identifies it."""
     try:
         reader = _reader(data)
+        if not reader.schema.names:
+            raise RefusedError("The input has no columns.")
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, reader.schema) as writer:
             for batch in reader:
                 for rows in slices(Rows(pa.Table.from_batches([batch]))):
@@ -62,7 +64,7 @@ def spool(data: Any, path: Path) -> str:
         pa.ArrowNotImplementedError,
         OverflowError,
     ) as error:
-        reason = "; ".join(map(str, error.args))
+        reason = "; ".join(str(part)[:300] for part in error.args)
         raise RefusedError(f"The input cannot be turned into Arrow: {reason}") from None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
@@ -84,6 +86,9 @@ def _reader(data: Any) -> pa.RecordBatchReader:
     if hasattr(data, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(data)
     if isinstance(data, Mapping) and library != "datasets":
+        for name, values in data.items():
+            if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
+                raise RefusedError(f"The column {name!r} is a single value. Put it in a list.")
         return pa.table({name: _column(values) for name, values in data.items()}).to_reader()
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _reader({name: data[name] for name in data.dtype.names})

@@ -120,6 +120,7 @@ def test_headers(path):
     [
         ("text\nwell, maybe\nyes, sure\n", "--delimiter none"),
         ("It broke after a week.\nI love it.\n", "--header no"),
+        ("0,1\n1,0\n1,1\n", "--header no"),
         ("0.5,1.5,oops\n1.5,2.5,3\n2.5,1,4\n", "--header no"),
         ("Details,,Values,\nid,text,a,b\n1,x,2,3\n", "--skip-rows 1"),
         ("name,text\nann,a,b\nbob,c,d\n", "--skip-rows 0"),

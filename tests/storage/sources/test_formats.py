@@ -188,6 +188,12 @@ def test_what_is_not_a_table_is_refused(data):
         open_source(data)
 
 
+@pytest.mark.parametrize("value", ["one text", 7])
+def test_a_single_value_is_no_column(value):
+    with pytest.raises(RefusedError, match="'text' is a single value"):
+        open_source({"text": value})
+
+
 def test_a_column_is_found_behind_nested_ones(tmp_path):
     pair = pa.struct({"a": pa.int8(), "b": pa.list_(pa.struct({"c": pa.int8(), "d": pa.null()}))})
     kinds = [
