@@ -86,8 +86,8 @@ class Report:
         texts, scored = int(self.counts.get("texts_cut", 0)), self.scored
         if before and before.cut and before.cut["settings"] == settings.key:
             texts, scored = texts + before.cut["texts"], scored + before.cut["of"]
-        elif before and before.cut is None and before.counts.get("texts_cut"):
-            texts, scored = texts + int(before.counts["texts_cut"]), scored + before.scored
+        elif before and before.cut is None and scored < self.rows:  # The first release's report.
+            texts, scored = texts + int(before.counts.get("texts_cut", 0)), scored + before.scored
         if limit := settings.fingerprint.get("max_length"):
             self.cut = {"texts": texts, "of": scored, "limit": limit, "settings": settings.key}
 

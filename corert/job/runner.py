@@ -190,18 +190,15 @@ class Runner:
         settings = output.ledger.current
         if prepared:
             report.input, report.files = str(prepared.source), len(prepared.files)
-            report.summary, report.notes = (
-                prepared.bound.summary,
-                list(dict.fromkeys(prepared.notes)),
-            )
+            report.summary = prepared.bound.summary
+            report.notes = list(dict.fromkeys(prepared.notes))
             report.precision, settings = prepared.precision_report(totals.checks), prepared.settings
         report.scored, report.reused, report.workers = totals.scored, totals.reused, totals.workers
         report.stages, report.counts = dict(totals.stages), dict(totals.counts)
         if settings:
             report.model = settings.pinned_model
-            before = (
-                runs.read_reports(self._folder, 1) if "max_length" in settings.fingerprint else []
-            )
+        if settings and "max_length" in settings.fingerprint:
+            before = runs.read_reports(self._folder, 1)
             report.count_cut_texts(settings, *map(Report.from_dict, before))
         long_tail = report.stages.pop("long_tail", 0.0)
         if long_tail > _LONG_TAIL_SHARE * sum(report.stages.values()):
