@@ -1,9 +1,11 @@
 # An autoscaling Ray cluster on AWS, with corert built from this checkout. See docs/clusters.md.
 #
+#   pip install boto3
 #   git archive --format=tar.gz -o /tmp/corert.tar.gz HEAD
 #   ray up cluster.yaml
 #
-# Set the region, and give the worker nodes an instance profile that may use your buckets.
+# First set the region, and make the two instance profiles with cluster-roles.yaml.
+# The head needs iam:PassRole for the workers' role, and both need your bucket.
 
 cluster_name: corert
 auth_mode: token
@@ -31,6 +33,7 @@ available_node_types:
     resources: { CPU: 0 }
     node_config:
       InstanceType: m7i.xlarge
+      IamInstanceProfile: { Name: corert-head }
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: { VolumeSize: 150 }
@@ -42,7 +45,7 @@ available_node_types:
       InstanceType: c7a.4xlarge
       # A lost node costs only the parts that it had open.
       InstanceMarketOptions: { MarketType: spot }
-      # IamInstanceProfile: { Arn: "arn:aws:iam::ACCOUNT:instance-profile/NAME" }
+      IamInstanceProfile: { Name: corert-worker }
       BlockDeviceMappings: *disk
 
 # corert travels as source, so it need not be on any package index.
@@ -53,11 +56,15 @@ setup_commands:
   - command -v g++ || (sudo apt-get update && sudo apt-get install -y g++)
   - pip install /tmp/corert/corert.tar.gz
 
+# The head's autoscaler starts the workers with it.
+head_setup_commands:
+  - pip install boto3
+
 # `ray up` runs these on machines that belong to this cluster alone.
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+  - ulimit -n 65536; ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
