@@ -33,15 +33,18 @@ def _quiet_environment():
 
 
 _status = []
+_CONNECTED_TO_RAY = {"corert.job.ray_pool.actors", "ray.cluster_utils"}
+"""Modules that are loaded only where this process has been a driver."""
 
 
 @atexit.register  # Registered first, so that it runs after the other handlers.
 def _leave_before_native_teardown():
     """Ray, once started and stopped many times, leaves threads that crash as its library unloads.
 
-    How corert's own processes exit is checked by the tests that start them.
+    Only some slow tests connect to Ray in this process. Every other run ends as Python does, so
+    that an abort of corert's own shows in its exit status.
     """
-    if _status:
+    if _status and _CONNECTED_TO_RAY & sys.modules.keys():
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(_status[0])
@@ -52,6 +55,14 @@ def pytest_sessionfinish(exitstatus):
 
 
 _quiet_environment()
+
+
+@pytest.fixture(autouse=True)
+def _only_slow_tests_connect_to_ray(request):
+    before = _CONNECTED_TO_RAY & sys.modules.keys()
+    yield
+    if not request.node.get_closest_marker("slow"):
+        assert _CONNECTED_TO_RAY & sys.modules.keys() == before, "Run the driver as a process."
 
 
 @pytest.fixture(scope="session")

@@ -208,25 +208,34 @@ def wait_for(condition, seconds=120):
 
 @contextmanager
 def polling_reader(job, pause=0.05):
-    """Reads the output over and over. Every file must open, and no row may show twice."""
-    stop, faults, looks = threading.Event(), [], []
+    """Reads the output over and over. Every file must open, and no row may show twice.
+
+    Gives the rows seen by each look that found any. It fails unless a look was made while the
+    block ran, and unless its checks have met rows by the end.
+    """
+    stop, faults, looks, in_time = threading.Event(), [], [], []
+
+    def look():
+        table = job.read()
+        if table is not None:
+            ids = table["id"].to_numpy()
+            assert len(np.unique(ids)) == len(ids), "a row is there twice"
+            scale = table["y"].to_numpy() / (features_of(ids) @ [1, 1000, 0.25] + 1e-9)
+            assert len(np.unique(scale[scale > 0].round())) <= 1, "two models are mixed"
+            looks.append(len(ids))
 
     def poll():
-        while not stop.wait(pause):
+        while not stop.is_set():
             try:
-                table = job.read()
-                if table is not None:
-                    ids = table["id"].to_numpy()
-                    assert len(np.unique(ids)) == len(ids), "a row is there twice"
-                    scale = table["y"].to_numpy() / (features_of(ids) @ [1, 1000, 0.25] + 1e-9)
-                    assert len(np.unique(scale[scale > 0].round())) <= 1, "two models are mixed"
-                    looks.append(len(ids))
+                look()
+                in_time.append(True)
             except Exception as error:
                 # A replacement may come between the listing and the reading, or on S3 after the
                 # opening, which Arrow reports as a plain OSError under one of these codes.
                 gone = re.search("NO_SUCH_KEY|RESOURCE_NOT_FOUND|INTERNAL_FAILURE", str(error))
                 if not isinstance(error, FileNotFoundError) and not gone:
                     faults.append(error)
+            stop.wait(pause)
 
     thread = threading.Thread(target=poll, daemon=True)
     thread.start()
@@ -237,6 +246,9 @@ def polling_reader(job, pause=0.05):
         thread.join()
     if faults:
         raise faults[0]
+    assert in_time, "the reader never got a look while the job ran"
+    look()
+    assert looks, "the reader never saw a row"
 
 
 def backdate(path):

@@ -1,13 +1,17 @@
 """The coordinator against scripted workers, with no model and no storage."""
 
+import itertools
+import math
 import random
+from collections import Counter
 from queue import SimpleQueue
 
 import pyarrow as pa
 import pytest
 
-from benchmarks.coordinator import simulate
+from benchmarks import coordinator as benchmark
 from corert import CorertError
+from corert.job import coordinator
 from corert.job.coordinator import Coordinator, Totals
 from corert.job.pool import Finished, Joined, Lost
 from corert.job.progress import Progress
@@ -15,6 +19,7 @@ from corert.job.report_tally import Tally
 from corert.job.seats import Seats
 from corert.job.units import Unit
 from corert.job.work import Outcome, Sealed, Span
+from corert.storage.ledger import Ledger
 from corert.storage.records import Extent
 from corert.storage.sources import Layout
 
@@ -62,9 +67,10 @@ def one_file(rows, splits=(0,)):
     return [Span(Extent("a", "a", "1", rows, 0, rows), layout=Layout(pa.schema([]), rows, splits))]
 
 
-def coordinate(pool, rows):
+def coordinate(pool, rows, totals=None, timeout=60):
     parts, seats = [], Seats(one_file(rows), None, 0.001)
-    Coordinator(seats, pool, SimpleQueue(), parts.append, Progress(True), Totals(), 60, 9).run()
+    totals = totals or Totals()
+    Coordinator(seats, pool, SimpleQueue(), parts.append, Progress(True), totals, timeout, 9).run()
     assert seats.left == 0
     return [row for part in sorted(filter(None, parts)) for row in part]
 
@@ -97,8 +103,50 @@ def test_a_tail_starts_at_a_row_group_where_one_is_near():
     assert unit.cut_near(100, 60) == (100, 450)
 
 
-def test_the_simulation_commits_every_row():
-    assert simulate(workers=20, files=100, speed=20)["parts"] >= 100
+def test_the_simulation_commits_every_row(monkeypatch):
+    store = benchmark.SlowStore(speed=20)
+    monkeypatch.setattr(benchmark, "SlowStore", lambda speed: store)
+    benchmark.simulate(workers=20, files=100, speed=20)
+    parts = Ledger.read(store).visible
+    extents = [extent for part in parts for extent in part.extents]
+    rows = Counter((one.name, row) for one in extents for row in range(one.start, one.stop))
+    assert rows == {(f"{n}.parquet", row): 1 for n in range(100) for row in range(1000)}
+    shown = [name for name in store.objects if not name.startswith("_")]
+    assert sorted(shown) == sorted(part.name for part in parts)
+    assert not [name for name in store.objects if "/staging/" in name]
+
+
+@pytest.mark.parametrize(("downloads", "lost"), [(True, 0), (False, 1)])
+def test_a_step_may_outlast_every_deadline_only_by_waiting_for_downloads(
+    downloads, lost, monkeypatch
+):
+    ticks = itertools.count()
+    monkeypatch.setattr(coordinator, "_TICK_SECONDS", 0.0001)
+    monkeypatch.setattr(coordinator, "_STRAGGLER_SECONDS", 0.001)
+
+    class OneLongStep(ScriptedPool):
+        held = None
+
+        def submit(self, worker, step):
+            if self.held is None:
+                self.held = (worker, step)
+            else:
+                super().submit(worker, step)
+
+        def seconds_in_model(self, worker):
+            return math.inf
+
+        def seconds_since_download(self, worker):
+            return 0.0 if downloads else math.inf
+
+        def tend(self, joined, wanted):
+            if next(ticks) == 1000:
+                super().submit(*self.held)
+
+    totals = Totals()
+    rows = coordinate(OneLongStep(lambda rows: None), 3, totals, timeout=0.002)
+    assert rows == [(row, None) for row in range(3)]
+    assert totals.counts["workers_replaced"] == lost
 
 
 def test_idle_workers_leave_but_for_one_spare():
