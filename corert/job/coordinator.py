@@ -12,6 +12,7 @@ from corert.job.pool import Events, Failed, Finished, Joined, Lost, Pool
 from corert.job.progress import Progress
 from corert.job.report_tally import Tally
 from corert.job.seats import Seat, Seats
+from corert.job.signals import seconds_to_stop
 from corert.job.work import Outcome
 from corert.precision.checks import Checks
 from corert.storage.records import Part
@@ -220,6 +221,8 @@ class Coordinator:
     def _stop(self, error: BaseException) -> None:
         """Workers finish their steps and seal their parts. A second interrupt ends that wait."""
         if self._error is None:
-            self._error, self._stop_by = error, self._now + _STOP_SECONDS + self.seats.longest_step
+            # The rest of the time is for the commit, the report and the lease.
+            wait = min(_STOP_SECONDS + self.seats.longest_step, 0.6 * seconds_to_stop())
+            self._error, self._stop_by = error, self._now + wait
         elif isinstance(error, KeyboardInterrupt):
             self._stop_by = self._now

@@ -8,6 +8,7 @@ from corert.job.cpus import fitting_workers
 from corert.job.flight import FlightRecorder
 from corert.job.pool import Pool
 from corert.job.progress import Progress
+from corert.job.ray_pool.address import is_jobs_address
 from corert.job.spec import JobSpec
 from corert.job.thread_pool import ThreadPool
 from corert.job.work import Task
@@ -63,8 +64,9 @@ def expected_workers(spec: JobSpec) -> int:
 
 
 def _surrounding_cluster() -> str | None:
-    """`ray job submit` sets RAY_ADDRESS too."""
-    return "auto" if _is_connected() else os.environ.get("RAY_ADDRESS")
+    """`ray job submit` sets RAY_ADDRESS too. A web address there is for Ray's own commands."""
+    address = os.environ.get("RAY_ADDRESS", "")
+    return "auto" if _is_connected() else None if is_jobs_address(address) else address
 
 
 def _is_connected() -> bool:

@@ -1,13 +1,17 @@
 """`corert schedule`: each job file has a thread that waits for its turn and runs it."""
 
+import math
 import sys
 import threading
 import time
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
+from functools import partial
 
 from corert.errors import CorertError, RefusedError
+from corert.job.schedule_cron import times
 from corert.job.schedule_history import Attempt, History, Outcome
 from corert.job.schedule_launch import (
     Ending,
@@ -15,12 +19,13 @@ from corert.job.schedule_launch import (
     run_here,
     run_on_cluster,
 )
-from corert.job.schedule_timing import Turn, next_turn, times
+from corert.job.schedule_timing import Turn, next_turn
 from corert.job.spec import JobSpec
 from corert.job.spec_file import JobFile
 from corert.storage.filesystem import redact
 from corert.storage.folder import Folder
 from corert.storage.lease import Lease
+from corert.user_code import described
 
 _LOOK_SECONDS = 30.0
 """How often a waiting job's file is read again, and the clock checked."""
@@ -50,7 +55,7 @@ def run_schedules(
             return 1 if once or date else 0
         finally:
             stop.set()
-    return 1 if 1 in statuses else max(statuses)
+    return _worst(statuses)
 
 
 class ScheduledJob:
@@ -59,6 +64,8 @@ class ScheduledJob:
         self._overrides = {"address": address} if address else {}
         self._stop = stop
         self._said = ""
+        self._tried: set[float] = set()
+        """The times that this call of --once has run."""
 
     def check(self, date: str | None) -> str:
         """Returns where its history lies, which is the same for jobs with the same output."""
@@ -73,55 +80,77 @@ class ScheduledJob:
         return str(History(job).folder)
 
     def run_once(self, date: str | None) -> int:
+        """Tries each time that is due, once."""
+        statuses, began = [0], time.time()
         try:
-            return self._step(eager=True, date=date)[0]
+            while not self._stop.is_set():
+                status, wait = self._step(began, date)
+                statuses.append(status)
+                if wait or date:
+                    break
         except CorertError as error:
             self._say(str(error))
-            return error.exit_status
+            statuses.append(error.exit_status)
+        return _worst(statuses)
 
     def run_forever(self) -> int:
         while not self._stop.is_set():
             try:
-                wait = self._step(eager=False)[1]
-            except (CorertError, OSError) as error:
+                wait = self._step()[1]
+            except Exception as error:
                 # Storage may come back, and a job file may be mended. The other jobs go on.
-                self._say(f"{error} Looking again every {_LOOK_SECONDS:.0f} s.")
+                reason = str(error) if isinstance(error, CorertError) else f"{described(error)}."
+                self._say(f"{reason} Looking again every {_LOOK_SECONDS:.0f} s.")
                 wait = _LOOK_SECONDS
             self._stop.wait(min(wait, _LOOK_SECONDS))
         return 0
 
-    def _step(self, eager: bool, date: str | None = None) -> tuple[int, float]:
-        """Runs the job if it is due. Returns its exit status, and how long to wait."""
+    def _step(self, once_at: float | None = None, date: str | None = None) -> tuple[int, float]:
+        """Runs the job if it is due. Returns its exit status, and how long to wait.
+
+        With --once the clock stands at `once_at`, so that the call comes to an end.
+        """
         job = JobFile.load(self.path)
-        spec = job.spec(job.moment(), self._overrides)
+        now = datetime.fromtimestamp(once_at or time.time(), job.zone)
+        spec = job.spec(now, self._overrides)
         history = History(job)
 
         def turn_after(attempts: list[Attempt]) -> Turn:
             if date is not None:
                 return Turn(job.moment(date), 0.0)
-            return next_turn(spec, attempts, job.moment(), eager)
+            return next_turn(spec, attempts, now, bool(once_at), job.work(spec), self._tried)
 
         turn = turn_after(history.read())
-        if turn.start > time.time():
+        if turn.start > now.timestamp():
+            if self._tried:
+                return 0, math.inf
             what = "run" if turn.number == 1 else "retry"
             self._say(
                 f"The next {what} is at {_clock(datetime.fromtimestamp(turn.start, job.zone))}."
             )
-            return 0, turn.start - time.time()
+            return 0, turn.start - now.timestamp()
         with ExitStack() as held:
             try:
-                held.enter_context(Lease(history.folder))
+                lease = held.enter_context(Lease(history.folder))
             except RefusedError:
                 self._say("Another scheduler is running this job now.")
                 return (0 if date is None else 1), _LOOK_SECONDS
             attempts = history.read()
             turn = turn_after(attempts)  # The other scheduler may have just finished it.
-            if turn.start > time.time():
+            if turn.start > now.timestamp():
                 return 0, 0
-            return self._attempt(job, turn, history, attempts, backfill=date is not None), 0
+            if once_at:
+                self._tried.add(turn.due.timestamp())
+            record = partial(history.write, lease=lease)
+            return self._attempt(job, turn, record, attempts, backfill=date is not None), 0
 
     def _attempt(
-        self, job: JobFile, turn: Turn, history: History, attempts: list[Attempt], backfill: bool
+        self,
+        job: JobFile,
+        turn: Turn,
+        record: Callable[[list[Attempt]], None],
+        attempts: list[Attempt],
+        backfill: bool,
     ) -> int:
         spec = job.spec(turn.due, self._overrides)
         assert spec.output is not None
@@ -139,29 +168,20 @@ class ScheduledJob:
             orphan.outcome, orphan.message = "stopped", "Its scheduler was killed."
             if orphan.due == attempt.due and orphan.ray_job and attempt.ray_job:
                 attempt.ray_job = orphan.ray_job  # It goes on without us: wait for that one.
-        self._announce(job, spec, turn, attempt)
-        history.write([*attempts, attempt])
+        again = f", attempt {turn.number}" if turn.number > 1 else ""
+        self._say(f"Running for {_clock(turn.due)}{again}.")
+        record([*attempts, attempt])
         ending = self._launch(job, spec, attempt)
         attempt.seconds = time.time() - attempt.started
         attempt.outcome = _OUTCOMES.get(ending.exit_status, "failed")
         if self._stop.is_set() and ending.exit_status:
             attempt.outcome = "stopped"
-        attempt.message = redact(f"{ending.message} {attempt.message}".strip())
+        attempt.message, attempt.waiting = redact(ending.message.strip()), ending.is_waiting
         for name in ("rows", "scored", "errors"):
             setattr(attempt, name, (ending.report or {}).get(name))
-        history.write([*attempts, attempt])
+        record([*attempts, attempt])
         self._say(f"{attempt.outcome.capitalize()}. {attempt.message}".strip())
         return ending.exit_status
-
-    def _announce(self, job: JobFile, spec: JobSpec, turn: Turn, attempt: Attempt) -> None:
-        if any(job.spec(missed, self._overrides) != spec for missed in turn.missed):
-            attempt.message = (
-                f"Nothing ran from {_clock(turn.missed[-1])} to {_clock(turn.missed[0])}. "
-                "Those runs have other paths: fill them in with --date."
-            )
-            self._say(attempt.message)
-        again = f", attempt {turn.number}" if turn.number > 1 else ""
-        self._say(f"Running for {_clock(turn.due)}{again}.")
 
     def _launch(self, job: JobFile, spec: JobSpec, attempt: Attempt) -> Ending:
         try:
@@ -178,6 +198,10 @@ class ScheduledJob:
             self._said = text
             sys.stderr.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {self.path}: {redact(text)}\n")
             sys.stderr.flush()
+
+
+def _worst(statuses: Collection[int]) -> int:
+    return 1 if 1 in statuses else max(statuses)
 
 
 def _clock(moment: datetime) -> str:

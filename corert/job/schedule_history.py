@@ -10,6 +10,7 @@ from corert.errors import RefusedError
 from corert.job.spec_file import JobFile
 from corert.storage.filesystem import StorageError
 from corert.storage.folder import HIDDEN, Folder
+from corert.storage.lease import Lease
 
 FORMAT = 1
 _SCHEDULES = f"{HIDDEN}/schedules"
@@ -35,6 +36,8 @@ class Attempt:
     scored: int | None = None
     errors: int | None = None
     ray_job: str | None = None
+    waiting: bool = False
+    """Refused only for now: the output was busy, or the input had not come."""
 
 
 class History:
@@ -49,10 +52,10 @@ class History:
     def read(self) -> list[Attempt]:
         return _read(self.folder, _NAME)
 
-    def write(self, attempts: list[Attempt]) -> None:
-        """Only for the holder of the lease on `folder`."""
+    def write(self, attempts: list[Attempt], lease: Lease) -> None:
+        """`lease` is on `folder`. A scheduler that has lost it writes nothing."""
         kept = [vars(attempt) for attempt in attempts[-_MOST_ATTEMPTS:]]
-        self.folder.put(_NAME, json.dumps({"format": FORMAT, "attempts": kept}).encode())
+        lease.put(_NAME, json.dumps({"format": FORMAT, "attempts": kept}).encode())
 
 
 def attempts_for(output: str) -> list[Attempt]:

@@ -1,6 +1,7 @@
 """One run of a job, in a process of its own or as a Ray job, so that nothing it does can end us."""
 
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -8,22 +9,25 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import IO, Any
 
 from corert.columns.options import flag
 from corert.errors import RefusedError
+from corert.job.signals import STOP_SECONDS
 from corert.job.spec import JobSpec
 from corert.storage.filesystem import redact
 
-_STOP_SECONDS = 30
+_REPORT_START = re.compile(r'\{"(rows|complete)": ')
 
 
 @dataclass(frozen=True)
 class Ending:
     exit_status: int
     report: dict[str, Any] | None
+    """What --json printed: a whole report, or only why there is none."""
     message: str
 
     @classmethod
@@ -31,23 +35,32 @@ class Ending:
         """From the last lines that `corert --json` printed, on either stream."""
         report = None
         for line in lines:
-            if line.startswith('{"rows": '):
-                report = json.loads(line)
+            # The user's code may print too, with or without a line's end.
+            if start := _REPORT_START.search(line):
+                with suppress(ValueError):
+                    found = json.JSONDecoder().raw_decode(line, start.start())[0]
+                    report = found if "complete" in found else report
         said = [line.removeprefix("corert: ") for line in lines if line.startswith("corert: ")]
         if said or not exit_status:
             return cls(exit_status, report, said[-1] if exit_status else "")
         return cls(1, report, f"The run ended with status {exit_status}. {''.join(lines[-1:])}")
 
+    @property
+    def is_waiting(self) -> bool:
+        return self.exit_status == 2 and bool((self.report or {}).get("retryable"))
+
 
 def run_here(arguments: list[str], say: Callable[[str], None], stop: threading.Event) -> Ending:
     # -P, so that a folder named corert in the working directory cannot hide the package.
     command = [sys.executable, "-P", "-m", "corert", *arguments, "--json"]
-    lines: deque[str] = deque(maxlen=200)
+    ours: deque[str] = deque(maxlen=200)
+    others: deque[str] = deque(maxlen=1)
 
     def relay(stream: IO[str]) -> None:
         for line in map(str.rstrip, stream):
-            lines.append(line)
-            if not line.startswith(("{", "corert: ")):
+            is_ours = line.startswith("corert: ") or _REPORT_START.search(line)
+            (ours if is_ours else others).append(line)
+            if not is_ours:
                 say(line)
 
     with subprocess.Popen(
@@ -64,11 +77,14 @@ def run_here(arguments: list[str], say: Callable[[str], None], stop: threading.E
             pass
         process.terminate()
         try:
-            process.wait(_STOP_SECONDS)
+            process.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
         reader.join(5)
-    return Ending.from_lines(process.wait(), list(lines))
+    ending = Ending.from_lines(process.wait(), [*ours, *others])
+    if not ending.exit_status and ending.report is None:
+        return Ending(1, None, "The run ended with no report, as it does at an os._exit(0).")
+    return ending
 
 
 def ray_job_name() -> str:
@@ -90,7 +106,7 @@ def run_on_cluster(
     assert spec.address is not None
     name = name or ray_job_name()
     say(f"Running as Ray job {name} at {redact(spec.address)}")
-    exit_status, log = run_ray_job(spec.address, name, command, stop or threading.Event())
+    exit_status, log = run_ray_job(spec.address, name, command, stop or threading.Event(), say)
     return Ending.from_lines(exit_status, log.splitlines())
 
 

@@ -1,25 +1,21 @@
-"""When a scheduled job runs next."""
+"""When a scheduled job runs next, and for which of its times."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator
 from datetime import datetime
-from itertools import islice, takewhile
 from typing import NamedTuple
 
-from cronsim import CronSim, CronSimError
-
 from corert.errors import RefusedError
+from corert.job.schedule_cron import times
 from corert.job.schedule_history import Attempt
 from corert.job.spec import JobSpec
 
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-}
 _LONGEST_DELAY = 6 * 3600.0
+_LONGEST_DELAY_WHILE_WAITING = 15 * 60.0
+_OWED_SECONDS = 7 * 24 * 3600.0
+
+Work = Callable[[datetime], Hashable]
+"""Equal for two times if a run for the later one does the work of the earlier one too."""
 
 
 class Turn(NamedTuple):
@@ -28,47 +24,94 @@ class Turn(NamedTuple):
     start: float
     """When it should start, in seconds since the epoch."""
     number: int = 1
-    missed: tuple[datetime, ...] = ()
-    """Earlier times for which nothing ran, the latest first, up to a hundred."""
 
 
-def times(cron: str | None, start: datetime, reverse: bool = False) -> Iterator[datetime]:
-    """Those after `start`; in reverse, those at or before it."""
-    if cron is None:
-        raise RefusedError('The job has no `schedule:`. Add one, such as schedule: "0 2 * * *".')
-    start = start.replace(microsecond=1)
-    try:
-        return CronSim(_NICKNAMES.get(cron.strip().lower(), cron), start, reverse=reverse)
-    except CronSimError as error:
-        raise RefusedError(
-            f"The schedule {cron!r} is not a cron line: {error}. "
-            'It has five fields, minute hour day month weekday: "0 2 * * *" is 02:00 each day.'
-        ) from None
+def next_turn(
+    spec: JobSpec,
+    history: list[Attempt],
+    now: datetime,
+    eager: bool = False,
+    work: Work | None = None,
+    tried: Collection[float] = (),
+) -> Turn:
+    """Of those that are due, the oldest. Without `work`, all times have the same.
 
-
-def next_turn(spec: JobSpec, history: list[Attempt], now: datetime, eager: bool = False) -> Turn:
-    """However many times have passed since the last attempt, they make one run, for the latest.
-
-    An `eager` caller sets the pace itself: what has not succeeded is due at once.
+    An `eager` caller sets the pace itself: what has not succeeded is due at once, but for the
+    times that it has `tried`.
     """
-    last = next((attempt for attempt in reversed(history) if not attempt.backfill), None)
     # As timestamps: in one zone, datetimes compare by the wall clock, which repeats in autumn.
-    since = datetime.fromisoformat(last.due).timestamp() if last else float("-inf")
-    past = islice(times(spec.schedule, now, reverse=True), 101 if last else 1)
-    passed = list(takewhile(lambda time: time.timestamp() > since, past))
-    if passed:
-        return Turn(passed[0], passed[0].timestamp(), missed=tuple(passed[1:]))
-    if last and last.outcome != "done":
-        due = datetime.fromtimestamp(since, now.tzinfo)
+    reached = max((_due(one, now).timestamp() for one in history if not one.backfill), default=None)
+    new = _missed_time(spec, reached, now, work) or _time_after(
+        spec, now, max(reached or 0.0, now.timestamp())
+    )
+    work = work or (lambda time: None)
+    counted = (one for one in history if not one.backfill or one.outcome == "done")
+    last_attempts = {work(_due(one, now)): one for one in counted}
+    if new.timestamp() <= now.timestamp():
+        last_attempts.pop(work(new), None)
+    turns = [Turn(new, new.timestamp())]
+    for last in last_attempts.values():
+        due = _due(last, now)
+        if last.outcome == "done" or due.timestamp() in tried:
+            continue
         if last.outcome in ("running", "stopped"):
-            return Turn(due, since, last.number)
-        if eager:
-            return Turn(due, since, last.number + 1)
-        if last.outcome == "failed" and last.number <= spec.retries:
-            delay = min(spec.retry_delay * 2 ** min(last.number - 1, 30), _LONGEST_DELAY)
-            return Turn(due, last.started + last.seconds + delay, last.number + 1)
-    reached = max(since, now.timestamp())
-    coming = next((time for time in times(spec.schedule, now) if time.timestamp() > reached), None)
+            turns.append(Turn(due, due.timestamp(), last.number))
+        else:
+            start = min(_retry_times(spec, history, last, now, eager, work), default=math.inf)
+            turns.append(Turn(due, start, last.number + 1))
+    return min(turns, key=lambda turn: (max(turn.start, now.timestamp()), turn.due.timestamp()))
+
+
+def _missed_time(
+    spec: JobSpec, reached: float | None, now: datetime, work: Work | None
+) -> datetime | None:
+    """Of the times that have passed, the last that has the same work as the first."""
+    latest = next(times(spec.schedule, now, reverse=True), None)
+    if latest is None or reached is None:
+        return latest
+    if latest.timestamp() <= reached:
+        return None
+    if work is None:
+        return latest
+    missed = _time_after(spec, now, reached)
+    for time in times(spec.schedule, missed):
+        if time.timestamp() > latest.timestamp() or work(time) != work(missed):
+            break
+        missed = time
+    return missed
+
+
+def _retry_times(
+    spec: JobSpec, history: list[Attempt], last: Attempt, now: datetime, eager: bool, work: Work
+) -> Iterator[float]:
+    """Each reason to try again gives a time."""
+    due, ended = _due(last, now), last.started + last.seconds
+    overtaken = _time_after(spec, now, due.timestamp()).timestamp()
+    is_owed = last.started < overtaken + _OWED_SECONDS
+    if eager and is_owed:
+        yield due.timestamp()
+    waits = sum(one.waiting for one in history if one.due == last.due)
+    if last.outcome == "failed" and (failures := max(1, last.number - waits)) <= spec.retries:
+        yield ended + _doubled(spec.retry_delay, failures, _LONGEST_DELAY)
+    if last.waiting and spec.retries and (last.started < overtaken or waits <= spec.retries):
+        longest = max(spec.retry_delay, _LONGEST_DELAY_WHILE_WAITING)
+        yield ended + _doubled(max(spec.retry_delay, 0.1), waits, longest)
+    following = _time_after(spec, now, last.started)
+    if is_owed and work(following) != work(due):
+        yield following.timestamp()
+
+
+def _doubled(delay: float, number: int, longest: float) -> float:
+    return min(delay * 2 ** min(number - 1, 30), longest)
+
+
+def _time_after(spec: JobSpec, now: datetime, after: float) -> datetime:
+    start = datetime.fromtimestamp(after, now.tzinfo)
+    coming = next((time for time in times(spec.schedule, start) if time.timestamp() > after), None)
     if coming is None:
         raise RefusedError(f"The schedule {spec.schedule!r} never comes round.")
-    return Turn(coming, coming.timestamp())
+    return coming
+
+
+def _due(attempt: Attempt, now: datetime) -> datetime:
+    return datetime.fromisoformat(attempt.due).astimezone(now.tzinfo)

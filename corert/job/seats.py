@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from corert.job.reader import FILES_AHEAD
 from corert.job.sequences import Sequences
+from corert.job.signals import seconds_to_stop
 from corert.job.units import Unit, cleared, suspect
 from corert.job.work import Outcome, Span, Step
 
@@ -38,6 +39,8 @@ class Seats:
         self._sequences = sequences
         self._overhead = overhead
         self._cost = self._read_cost = 0.0
+        # A stopped run must finish its steps, seal and commit before it is killed.
+        self._longest_step = min(1.0, max(0.25, seconds_to_stop() / 6))
 
     def cost(self, seat: Seat) -> float:
         return seat.cost or self._cost or _FIRST_GUESS
@@ -49,7 +52,7 @@ class Seats:
 
     @property
     def longest_step(self) -> float:
-        return max(1.0, len(self.seats) / 200)
+        return max(self._longest_step, len(self.seats) / 200)
 
     @property
     def useful_workers(self) -> float:
@@ -89,7 +92,7 @@ class Seats:
         seat.unit.put_back(list(seat.step.spans))
         seat.step = None
         self.left -= outcome.done
-        if outcome.cost:
+        if outcome.cost and outcome.done:
             read_cost = outcome.stages.get("read", 0.0) / outcome.done
             seat.cost = self._cost = outcome.cost
             self._read_cost = min(read_cost, 2 * self._read_cost or read_cost)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -84,6 +84,15 @@ class JobFile:
         except RefusedError as error:
             raise RefusedError(f"{self.path}: {error}") from None
         return spec
+
+    def work(self, spec: JobSpec) -> Callable[[datetime], Hashable] | None:
+        """The paths that make one time's work differ from another's. None if they never do."""
+        # With `overwrite`, a later run replaces all that an earlier one put in the same output.
+        names = ["output"] if spec.overwrite and not spec.filter else ["output", "input", "filter"]
+        texts: list[str] = []
+        _each([self.settings.get(name, "") for name in names], texts.append)
+        dated = [text for text in texts if _PLACEHOLDER.search(text)]
+        return (lambda time: tuple(_fill_date(text, time) for text in dated)) if dated else None
 
     def anchored(self, text: str) -> str:
         if "://" in text or not text.strip():

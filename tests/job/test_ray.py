@@ -5,18 +5,22 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import urllib.request
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
+from PIL import Image
 
-from corert import RefusedError
+from tests.commands import corert
 from tests.job.kit import Job, is_running, kill_tree, polling_reader, save_model, wait_for
 from tests.job.nodes import RAY, can_unshare, ray_head, ray_node
+from tests.job.test_row_faults import score_stalling_addresses, use_pictures
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +36,20 @@ def job(head, tmp_path):
     return job
 
 
-def actors(job, driver=None):
-    return {pid for pid, _ in job.calls()} - {os.getpid(), driver and driver.pid}
+def actors(job, driver):
+    return {pid for pid, _ in job.calls()} - {driver.pid}
 
 
 def finished(driver):
     report, said = driver.communicate(timeout=200)
     assert driver.returncode == 0, said
     return json.loads(report), said
+
+
+def score(job, **options):
+    """In a process of its own, whose exit is checked too."""
+    with job.started(**options) as driver:
+        return finished(driver)[0]
 
 
 def test_ray_job_submit_uses_the_cluster_and_reports_metrics(head, job):
@@ -87,19 +97,19 @@ def test_more_workers_than_fit_start_with_those_that_do_and_nodes_come_and_go(he
 def test_an_actor_that_exits_is_killed_or_is_stopped_is_replaced(job):
     job.write("a.parquet", range(600))
     job.faults(exit=[100], crash=[300], stop=[500], once=True, delay=0.005)
-    with polling_reader(job, 0.3):
-        report = job.score(workers=1, timeout=5)
-    assert report.counts["workers_replaced"] >= 3
-    assert (report.scored, report.errors) == (600, 0)
+    with polling_reader(job, 0.3), job.started(workers=1, timeout=5) as driver:
+        report, _ = finished(driver)
+    assert report["counts"]["workers_replaced"] >= 3
+    assert (report["scored"], report["errors"]) == (600, 0)
     job.check(range(600))
-    wait_for(lambda: not any(map(is_running, actors(job))), 30)
+    wait_for(lambda: not any(map(is_running, actors(job, driver))), 30)
 
 
 def test_a_row_that_always_kills_or_hangs_its_worker_costs_one_row(job):
     job.write("a.parquet", range(40))
     job.write("b.parquet", range(100, 110))
     job.faults(crash=[35], hang=[105])
-    job.score(timeout=3, max_errors=2)
+    score(job, timeout=3, max_errors=2)
     job.check([*range(40), *range(100, 110)], failed=[35, 105])
     crashed, hung = job.read()["error"].drop_null().to_pylist()
     assert "crashed" in crashed
@@ -121,11 +131,12 @@ def test_a_node_gets_the_model_once_but_must_share_the_output(head, job):
     job.faults(delay=0.01)
     with ray_node(head, cpus=2, hiding=job.model.parent):
         shared, job.output = job.output, str(job.model.parent / "out")
-        with pytest.raises(RefusedError, match="cannot see the output folder"):
-            job.score()
-        assert not actors(job)
-        assert not Path(job.output).exists()
+        with job.started() as driver:
+            assert "cannot see the output folder" in driver.communicate(timeout=200)[1]
+        assert (driver.returncode, actors(job, driver)) == (2, set())
+        assert not job.parts()
         job.output = shared
+        (job.folder / "calls.log").unlink()
         with job.started(workers=4) as driver:
             wait_for(lambda: len(actors(job, driver)) == 4)
             job.faults()
@@ -133,6 +144,49 @@ def test_a_node_gets_the_model_once_but_must_share_the_output(head, job):
     job.check(range(50_000))
     copies = list(Path(os.environ["CORERT_CACHE"]).glob("*/shipped/*/model.onnx"))
     assert [copy.read_bytes() for copy in copies] == [job.model.read_bytes()]
+
+
+@pytest.mark.skipif(not can_unshare("-rm"), reason="needs mount namespaces")
+def test_each_node_must_see_the_pictures_that_paths_name(head, job):
+    pictures = job.folder / "photos"
+    pictures.mkdir()
+    Image.new("RGB", (4, 4)).save(pictures / "a.png")
+    use_pictures(job, ["a.png"], pictures)
+    with ray_node(head, cpus=1, hiding=pictures):
+        run = job.run()
+    assert run.returncode == 2
+    assert f"cannot see the folder {pictures} of --allow" in run.stderr
+    assert not job.parts()
+
+
+def test_an_actor_that_waits_for_downloads_is_not_hung(job):
+    score_stalling_addresses(job, partial(score, job))
+
+
+def test_a_job_that_ray_stops_commits_its_work_before_it_is_killed(head, job):
+    job.write("a.parquet", range(100_000))
+    job.faults(delay=0.005)
+    ray_job = partial(subprocess.run, check=True, capture_output=True, timeout=100)
+    where = ["--address", head.jobs_address]
+    entry = ["--no-wait", "--submission-id=stopped", "--", *job.command(address=None)]
+    ray_job([*RAY, "job", "submit", *where, *entry])
+    wait_for(job.parts)
+    ray_job([*RAY, "job", "stop", *where, "stopped"])
+    status = corert("status", job.output, "--json").json()
+    assert "SIGTERM" in status["failure"]
+    assert status["rows"] == len(job.read())
+    assert not [name for name in job.files() if "/lease/" in name]
+
+
+@pytest.mark.slow
+def test_a_program_scores_twice_and_exits_cleanly(head, job, monkeypatch):
+    job.write("a.parquet", range(10))
+    monkeypatch.setenv("RAY_ADDRESS", head.jobs_address)
+    options = job.options | {"model": str(job.model)}
+    call = f"corert.score({job.input!r}, {job.output!r} + n, **{options})"
+    script = f"import corert\nfor n in 'ab': print({call}.pool)"
+    said = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=200)
+    assert said.splitlines() == ["Ray actors"] * 2
 
 
 def four_actors(jobs):

@@ -57,15 +57,19 @@ def stalling_site():
             server.shutdown()
 
 
-def score_stalling_addresses(job, score):
-    """Each stalled row takes three attempts and two pauses: several times --timeout."""
+def use_pictures(job, places, allowed):
+    """y is each picture's highest level, out of 1."""
     text = """g (float[n,3,4,4] x) => (float[n,1] y) {
         flat = Flatten(x) y = ReduceMax<axes=[1]>(flat) }"""
     job.model = tiny.save(job.folder / "pictures", text)
-    names = ["10", "silent", "header", "20", "30"]
+    job.write("a.parquet", pa.table({"place": places}))
+    job.options |= {"column": "place", "allow": allowed, "image_mean": "0", "image_std": "1"}
+
+
+def score_stalling_addresses(job, score):
+    """Each stalled row takes three attempts and two pauses: over twice --timeout."""
     with stalling_site() as site:
-        job.write("a.parquet", pa.table({"url": [site + name for name in names]}))
-        job.options |= {"column": "url", "allow": site, "image_mean": "0", "image_std": "1"}
+        use_pictures(job, [site + name for name in ("10", "silent", "header", "20", "30")], site)
         score(workers=1, timeout=1, fetch_timeout=0.4, max_errors="100%")
     rows = job.read().to_pylist()
     assert [row["y"] and round(row["y"] * 255) for row in rows] == [10, None, None, 20, 30]
@@ -110,9 +114,7 @@ def test_whatever_a_function_raises_is_its_rows_error(tmp_path, option, error):
 
 
 def test_a_custom_op_that_exits_costs_one_row(tmp_path):
-    (tmp_path / "op.py").write_text(
-        "import sys\nf = lambda x: x if x.all() else sys.exit()"
-    )
+    (tmp_path / "op.py").write_text("import sys\nf = lambda x: x if x.all() else sys.exit()")
     job = Job(tmp_path)
     job.model = tiny.save(tmp_path / "m", "g (float[n] x) => (float[n] y) { y = acme.Quit(x) }")
     job.write("a.parquet", pa.table({"f0": [1.0, 0.0, 3.0]}))

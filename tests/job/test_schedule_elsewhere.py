@@ -15,7 +15,7 @@ from corert.storage.folder import Folder
 from tests.commands import CHURN, CUSTOMERS, ROOT, corert, customers
 from tests.job.nodes import RAY, free_ports, ray_head
 from tests.job.s3 import in_arrow, s3_server
-from tests.job.test_schedule import job_file, outcomes
+from tests.job.test_schedule import job_file, outcomes, write_history
 
 
 def command(*words):
@@ -40,12 +40,13 @@ def test_each_run_is_a_ray_job(head, tmp_path):
     status = corert("status", good, "--json").json()
     assert (status["rows"], status["pool"]) == (1000, "Ray actors")
     assert "does not exist" in corert("status", wrong).out
+    assert History(JobFile.load(wrong)).read()[0].waiting
 
     # As if the scheduler had been killed meanwhile: the next one waits for the same Ray job.
     history = History(JobFile.load(good))
     (attempt,) = history.read()
     attempt.outcome = "running"
-    history.write([attempt])
+    write_history(good, [attempt])
     assert command("schedule", "--once", good).returncode == 0
     assert [(one.ray_job, one.scored) for one in history.read()] == [(attempt.ray_job, 1000)] * 2
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import socket
 import threading
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,8 +13,9 @@ from ray.util.metrics import Counter
 
 from corert import cache
 from corert.columns.download_clock import seconds_since_download
-from corert.errors import CorertError, RefusedError
+from corert.errors import CorertError
 from corert.job.cpus import library_threads
+from corert.job.ray_pool.shared import SharedPath, check_shared
 from corert.job.work import Outcome, Step, Task
 from corert.job.worker import Worker
 from corert.storage.filesystem import redact
@@ -31,16 +31,6 @@ def stamps(paths: list[str]) -> Stamps:
     return {path: (status.st_size, status.st_mtime_ns) for path, status in found.items()}
 
 
-def check_shared(paths: dict[str, str]) -> None:
-    """`paths` maps a description to a local path that exists on the driver."""
-    for what, path in paths.items():
-        if not os.access(path, os.R_OK):
-            raise RefusedError(
-                f"The node {socket.gethostname()} cannot see {what}. On a cluster the input and "
-                "the output must be in a bucket, or on a file system that all nodes mount."
-            )
-
-
 class Actor:
     """Errors are returned and not raised, so that they reach the user without Ray's wrapping."""
 
@@ -48,7 +38,11 @@ class Actor:
     _thread: threading.Thread | None = None
 
     def start(
-        self, task: Task, shared: dict[str, str], model: Stamps, pieces: dict[str, list[Any]] | None
+        self,
+        task: Task,
+        shared: list[SharedPath],
+        model: Stamps,
+        pieces: dict[str, list[Any]] | None,
     ) -> CorertError | bool:
         """False if this node lacks the model: then call again, with its `pieces`."""
         try:

@@ -17,7 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from corert.errors import CorertError
 from corert.job.pool import Events, Failed, Finished, Joined, Lost
-from corert.job.ray_pool.actor import PIECE_BYTES, Actor, check_shared, stamps
+from corert.job.ray_pool.actor import PIECE_BYTES, Actor, stamps
+from corert.job.ray_pool.shared import check_shared, shared_paths
 from corert.job.spec import JobSpec
 from corert.job.work import Step, Task
 
@@ -39,11 +40,7 @@ class RayPool:
         self._task, self._spec, self._most, self._say = task, spec, most, say
         self._stored_task = ray.put(task)
         self._model = stamps([str(path) for path in task.bound.files.files])
-        self._shared = {}
-        if not task.folder.remote:
-            self._shared[f"the output folder {task.folder}"] = task.folder.path(marker)
-        if not task.source.remote:
-            self._shared[f"the input {task.source}"] = task.source.root
+        self._shared = shared_paths(task, marker)
         self._actors: dict[int, Any] = {}
         self._lacking_model: SimpleQueue[int] = SimpleQueue()
         self._numbers = itertools.count()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from unittest.mock import patch
 
 from corert.errors import CorertError, RefusedError
+from corert.job.ray_pool.address import is_jobs_address
 from corert.job.ray_pool.head import QUIET, PrivateHead
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _connecting = threading.Lock()
 class Cluster:
     def __init__(self, address: str, local_cpus: int) -> None:
         """`local_cpus` is the size of the private Ray, where the address is `local`."""
-        if address.startswith(("http://", "https://")):
+        if is_jobs_address(address):
             raise RefusedError(
                 f"{address} is the address of Ray's job server. Run corert inside the cluster with "
                 "`ray job submit`, or give the head's own address (port 6379), or --address none."
@@ -100,5 +101,10 @@ class Cluster:
             socket.create_connection((place[1], int(place[2])), timeout=10).close()
         # Ray prints its warnings to standard output, which is the report's.
         _cleanup.enter_context(redirect_stdout(sys.stderr))
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        with ExitStack() as restore:
+            if is_jobs_address(named := os.environ.get("RAY_ADDRESS", "")):
+                # Ray would take it for the address that `auto` stands for.
+                del os.environ["RAY_ADDRESS"]
+                restore.callback(os.environ.__setitem__, "RAY_ADDRESS", named)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         _cleanup.callback(ray.shutdown)
