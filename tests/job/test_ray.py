@@ -159,6 +159,7 @@ def test_each_node_must_see_the_pictures_that_paths_name(head, job):
     assert not job.parts()
 
 
+@pytest.mark.slow
 def test_an_actor_that_waits_for_downloads_is_not_hung(job):
     score_stalling_addresses(job, partial(score, job))
 
