@@ -113,8 +113,8 @@ def read(
             try:
                 with noticing_damage():
                     for table in _read_group(reader, group, selection):
-                        done += len(table)
                         yield _finished(handle, layout, Rows(table), selection)
+                        done += len(table)
             except DamageError:
                 pass
             if done < reader.metadata.row_group(group).num_rows:
