@@ -1,6 +1,8 @@
 """The onnx.backend interface, through which ONNX's own test suite runs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +59,9 @@ class Backend(base.Backend):
         """Compiles in memory, past the compile cache."""
         if not cls.supports_device(device):
             raise RefusedError(f"corert does not run on {device}. Give the device CPU.")
-        return Prepared(Model(compile_program(Source(model), optimise=optimise), threads=threads))
+        make = partial(compile_program, Source(model))
+        program = replace(make(optimise=optimise), unoptimised=partial(make, optimise=False))
+        return Prepared(Model(program, threads=threads))
 
     @classmethod
     def run_node(

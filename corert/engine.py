@@ -5,6 +5,7 @@ import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -18,6 +19,7 @@ from corert.runtime import weights
 from corert.runtime.custom import CUSTOM_OPS
 from corert.runtime.model import Model
 from corert.runtime.program import Program, Signature
+from corert.runtime.trials import Trial
 from corert.versions import code_version, library_version
 
 Stored = TypeVar("Stored")
@@ -61,44 +63,63 @@ def compile(
 
 def describe_model(path: Path) -> Signature:
     """A model's inputs, outputs and digest, without optimising it."""
+    return _described(path)[0]
+
+
+def _described(path: Path) -> tuple[Signature, object]:
+    """The signature, and the shapes and types that the model's custom ops now give."""
     path = Path(path).absolute()
 
-    def read() -> tuple[Signature, list[object]]:
+    def read() -> tuple[Signature, list[Trial], tuple[list[object], object]]:
         from corert.compiler.pipeline import translate
         from corert.compiler.source import Source
 
         source = Source.read(path)
         identities = [_identity(file) for file in source.files()]
-        return translate(source, None, {})[0], identities
+        signature, facts = translate(source, None, {})
+        trials = [x for each in facts.traces for x in each.trials if x.node.op == "custom"]
+        return signature, trials, (identities, [trial.outputs() for trial in trials])
 
     key = repr((str(path), _identity(path), environment()))
-    signature, identities = _cached("signatures", key, read)
-    if identities != [_identity(file) for file in signature.files if file.exists()]:
+    signature, trials, stored = _cached("signatures", key, read)
+    identities = [_identity(file) for file in signature.files if file.exists()]
+    if stored != (identities, [trial.outputs() for trial in trials]):
         cache.discard("signatures", key)
-        signature, _ = _cached("signatures", key, read)
-    return signature
+        signature, _, stored = _cached("signatures", key, read)
+    return signature, stored[1]
 
 
 def load_program(
     path: Path,
     outputs: Sequence[str] | None = None,
     pooling: Mapping[str, str] | None = None,
+    optimise: bool = True,
 ) -> Program:
     """`outputs` chooses among the model's. `pooling` reduces some of them over their tokens."""
-    signature = describe_model(path)
+    signature, custom = _described(path)
 
     def build() -> Program:
         from corert.compiler.pipeline import compile_program
         from corert.compiler.source import Source
 
-        program = compile_program(Source.read(signature.files[0]), outputs, pooling)
+        program = compile_program(Source.read(signature.files[0]), outputs, pooling, optimise)
         if program.digest != signature.digest:
             raise CorertError(f"{path} changed while it was being compiled. Try again.")
         return program
 
-    settings = tuple(outputs or ()), sorted((pooling or {}).items())
-    program = _cached("programs", repr((signature.digest, settings, environment())), build)
-    return Program(**{**vars(program), "files": signature.files})
+    settings = tuple(outputs or ()), sorted((pooling or {}).items()), optimise
+    program = _cached("programs", repr((signature.digest, settings, custom, environment())), build)
+    unoptimised = partial(_unoptimised, signature, outputs, pooling)
+    return replace(program, files=signature.files, unoptimised=unoptimised)
+
+
+def _unoptimised(
+    signature: Signature, outputs: Sequence[str] | None, pooling: Mapping[str, str] | None
+) -> Program:
+    program = load_program(signature.files[0], outputs, pooling, optimise=False)
+    if program.digest != signature.digest:
+        raise CorertError(f"{signature.files[0]} changed while it was in use. Try again.")
+    return program
 
 
 def _identity(path: Path) -> object:

@@ -54,7 +54,7 @@ struct BoundPlan {
 };
 
 // The first run sees the arrays from `first_row` on, and each repeat `rows` further.
-void run_plan(const BoundPlan& bound, const std::vector<py::array>& memory,
+Dims run_plan(const BoundPlan& bound, const std::vector<py::array>& memory,
               const std::vector<py::array>& arrays, int64_t first_row, int64_t rows,
               int64_t repeats, std::optional<py::array_t<double>> seconds) {
   require(first_row >= 0, "a row is negative");
@@ -71,7 +71,7 @@ void run_plan(const BoundPlan& bound, const std::vector<py::array>& memory,
           "each step needs a timer");
   double* timers = seconds ? seconds->mutable_data() : nullptr;
   const py::gil_scoped_release released;
-  bound.plan.run(regions, repeats, timers);
+  return bound.plan.run(regions, repeats, timers);
 }
 
 // Python's own mmap keeps a descriptor open for each mapping, and a model has hundreds.

@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <ctime>
 #if defined(__SSE__)
 #include <xmmintrin.h>
@@ -28,6 +29,16 @@ class FlushDenormals {
   unsigned previous_ = _mm_getcsr();
 #endif
 };
+
+// Whether any thread of the team has performed an invalid operation since the last call.
+bool take_invalid_flag() {
+  const auto take = [] { return std::fetestexcept(FE_INVALID) && !std::feclearexcept(FE_INVALID); };
+  if (omp_get_max_threads() == 1) return take();
+  bool raised = false;
+#pragma omp parallel reduction(|| : raised)
+  raised = take();
+  return raised;
+}
 
 }  // namespace
 
@@ -69,7 +80,7 @@ Plan::Plan(std::vector<std::shared_ptr<CheckedStep>> steps,
   }
 }
 
-void Plan::run(const std::vector<Region>& regions, int64_t repeats, double* seconds) const {
+Dims Plan::run(const std::vector<Region>& regions, int64_t repeats, double* seconds) const {
   for (size_t index = 0; index < needed_bytes_.size(); ++index) {
     const Region& region = regions.at(index);
     require(needed_bytes_[index] == 0 ||
@@ -86,6 +97,7 @@ void Plan::run(const std::vector<Region>& regions, int64_t repeats, double* seco
   const ThreadScope team(threads_);
   [[maybe_unused]] const FlushDenormals flush;
   std::vector<void*> data;
+  Dims abandoned;
   for (int64_t repeat = 0; repeat < repeats; ++repeat) {
     for (size_t index = 0; index < steps_.size(); ++index) {
       data.clear();
@@ -93,11 +105,18 @@ void Plan::run(const std::vector<Region>& regions, int64_t repeats, double* seco
         data.push_back(region < 0
                            ? nullptr
                            : regions.at(region).start + repeat * regions[region].advance + offset);
+      const Step& step = steps_[index]->step;
       const double start = seconds ? now() : 0;
-      steps_[index]->step.run({data.data(), regions[0].start});
+      if (step.needs_finite) take_invalid_flag();
+      step.run({data.data(), regions[0].start});
+      if (step.needs_finite && take_invalid_flag()) {
+        abandoned.push_back(repeat);
+        break;
+      }
       if (seconds) seconds[index] += now() - start;
     }
   }
+  return abandoned;
 }
 
 }  // namespace corert

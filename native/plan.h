@@ -42,7 +42,8 @@ class Plan {
        std::vector<std::vector<Location>> locations, int threads);
 
   // Region 0 is scratch. `seconds`, if given, gains each step's time.
-  void run(const std::vector<Region>& regions, int64_t repeats, double* seconds) const;
+  // Gives the repeats that were abandoned at a step that needs finite values and met others.
+  Dims run(const std::vector<Region>& regions, int64_t repeats, double* seconds) const;
   size_t size() const { return steps_.size(); }
 
  private:

@@ -135,6 +135,9 @@ struct Step {
   int64_t scratch_bytes = 0;  // Aligned to 64 bytes, and not kept between runs.
   std::string implementation = {};
   Packing packing = {};
+  // Whether NaN or infinity can end as another value than it should. Such a step then performs an
+  // invalid operation, as a comparison with NaN is, and the plan looks for the processor's flag.
+  bool needs_finite = false;
 };
 
 using Factory = Step (*)(const Operands&, const Attributes&);

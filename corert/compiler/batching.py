@@ -4,24 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from corert.compiler.builder import Value
-from corert.compiler.independence import MixedError, Place, row_places
+from corert.compiler.independence import MixedError, Place, Slicing, row_places
 from corert.compiler.passes.quantized_rows import scale_each_row
-from corert.compiler.probe import SEVERAL_ROWS, Facts, find_facts
+from corert.compiler.probe import ROWS, Facts, find_facts
 from corert.compiler.rewriter import Rewriter, rewrite
 from corert.runtime.binder import NodeError
 from corert.runtime.program import Graph, Node, RowGraph, TensorSpec
 
 
 def output_axes(facts: Facts, axes: Sequence[int]) -> list[int]:
-    """The rows' axis in each output. Raises MixedError unless the graph keeps rows apart."""
-    if not facts.one or not facts.several:
+    """The rows' axis in each output, where the guards of `facts.row_sizes` hold.
+
+    Raises MixedError unless the graph keeps rows apart.
+    """
+    if not (facts.one and facts.several and (count := facts.row_sizes.labelled(ROWS))):
         raise MixedError(
             str(facts.batch_error or "the inputs' shapes do not show a free batch axis")
         )
-    graph = facts.graph
+    graph, rows = facts.graph, Slicing(facts.one, facts.several, facts.row_sizes, count)
     places = {name: Place(axis) for name, axis in zip(graph.inputs, axes, strict=True)}
-    places = row_places(facts.one, facts.several, places, SEVERAL_ROWS)
-    if any(facts.one.tensors[name].shape[places[name].axis] != 1 for name in graph.outputs):
+    places = row_places(rows, places)
+    if not all(rows.is_one_for_each(name, places[name].axis) for name in graph.outputs):
         raise MixedError("an output does not have one value for each row")
     return [places[name].axis for name in graph.outputs]
 
@@ -62,7 +65,8 @@ def row_graph(
         for name, spec in zip(graph.outputs, results, strict=False)
         if obstacle and spec.shape and spec.shape[0] not in batch
     )
-    return RowGraph(graph, obstacle, fixed_batch(specs), unbatched)
+    guards = None if obstacle else facts.row_sizes.guards()
+    return RowGraph(graph, tuple(axes), obstacle, guards, fixed_batch(specs), unbatched)
 
 
 def fixed_batch(specs: Sequence[TensorSpec]) -> int | None:
@@ -77,8 +81,9 @@ def free_the_batch(
     """The same graph for any batch, if it was exported for one size and keeps its rows apart.
 
     Exporters write the size into reshapes. Each is changed so as to mean the same at that size.
+    Only proof will do, since no graph is kept to fall back on.
     """
-    if not fixed_batch(specs) or not facts.one:
+    if not fixed_batch(specs) or not facts.one or facts.sizes.guards():
         return None
 
     def relax(r: Rewriter, node: Node) -> Value | None:
@@ -96,6 +101,7 @@ def free_the_batch(
     free = tuple(replace(spec, shape=("batch", *(spec.shape or ())[1:])) for spec in specs)
     try:
         relaxed = find_facts(graph, free, {spec.name: 0 for spec in free})
-        return (relaxed, free) if not any(output_axes(relaxed, [0] * len(free))) else None
+        moved = any(output_axes(relaxed, [0] * len(free)))
+        return None if moved or relaxed.row_sizes.guards() else (relaxed, free)
     except (MixedError, NodeError):
         return None

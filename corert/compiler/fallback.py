@@ -80,8 +80,8 @@ def _definition(
     for name in inputs:
         if not name:
             types.append(onnx.TypeProto())
-        elif tensors := facts.tensors(name):
-            element = t.halves.get(name) or helper.np_dtype_to_tensor_dtype(tensors[0].dtype)
+        elif (dtype := facts.dtype(name)) is not None:
+            element = t.halves.get(name) or helper.np_dtype_to_tensor_dtype(dtype)
             types.append(helper.make_tensor_type_proto(element, facts.shape(name)))
         else:
             return None

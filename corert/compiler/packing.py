@@ -7,10 +7,12 @@ is not token by token, attention or pooling simply runs on each row alone, befor
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from corert.compiler.batching import free_the_batch, row_graph
 from corert.compiler.builder import Value, subgraph
-from corert.compiler.independence import MixedError, Place, carry, scaling_axis
-from corert.compiler.probe import Facts, find_facts
+from corert.compiler.independence import MixedError, Place, Slicing
+from corert.compiler.probe import LENGTH, ROWS, Facts, find_facts
 from corert.compiler.rewriter import Rewriter
 from corert.runtime.operator import OPERATORS
 from corert.runtime.ops.integer_levels import DYNAMIC
@@ -43,7 +45,10 @@ class _Cutter:
         ):
             raise MixedError("the graph does not take one short sequence")
         self.facts, self.short, self.long = facts, facts.one, facts.longer
-        self.lengths = facts.probes.one[0][1], facts.probes.longer[0][1]
+        self.sizes = facts.sizes_sharing([self.short, self.long], LENGTH, fixed=ROWS)
+        if (length := self.sizes.labelled(LENGTH)) is None:
+            raise MixedError("the graph does not take one short sequence")
+        self.tokens = Slicing(self.short, self.long, self.sizes, length)
         self.r = Rewriter(facts.graph, facts)
         self.producers = {name: node for node in facts.graph.nodes for name in node.outputs}
         self.offsets = self.r.fresh()
@@ -86,6 +91,7 @@ class _Cutter:
             bias_heads=self.bias_heads,
             poolings=self.poolings,
             epilogue=self._batched(part([*self.poolings, *dict.fromkeys(self.row_inputs)], pooled)),
+            guards=self.sizes.guards(),
         )
 
     def _place(self, node: Node, original: Node) -> Value | Sequence[Value] | None:
@@ -110,12 +116,18 @@ class _Cutter:
         return None
 
     def _token_axis(self, name: Value) -> int | None:
-        axis = scaling_axis(name, self.short, self.long, self.lengths)
-        return (
-            axis
-            if axis is not None and self.short.tensors[name].shape[axis] == self.lengths[0]
-            else None
-        )
+        axis = self.tokens.scaling_axis(name)
+        return axis if axis is not None and self.tokens.is_one_for_each(name, axis) else None
+
+    def _fixed_value(self, name: Value) -> np.ndarray | None:
+        """The value, if it is the same for every length."""
+        return self.short[name].value if self.sizes.assume_fixed_elements(name) else None
+
+    def _fixed_shape(self, node: Node, name: Value) -> tuple[int, ...]:
+        shape = self.sizes.shape(name)
+        if shape is None or not self.sizes.assume_fixed(*shape):
+            raise MixedError(f"{node} uses single tokens after pooling them")
+        return self.short[name].shape
 
     def _is_embedding(self, node: Node) -> bool:
         table = self.facts.graph.constants.get(node.inputs[0]) if node.op == "gather" else None
@@ -143,11 +155,10 @@ class _Cutter:
         fixed = {
             name: value
             for name in operands
-            if (value := self.r.fixed_value(name, self.producers)) is not None
-            and name in self.producers
+            if name in self.producers and (value := self._fixed_value(name)) is not None
         }
         places = self._token_inputs(original, [name for name in operands if name not in fixed])
-        for name, place in carry(original, places, self.short, self.long, self.lengths).items():
+        for name, place in self.tokens.carry(original, places).items():
             if self._token_axis(name) is None:
                 raise MixedError(f"{node} merges the tokens with another axis")
             self.body[name] = place.axis
@@ -178,6 +189,8 @@ class _Cutter:
         if bias := original.inputs[3]:
             if bias in self.body or not (tensor := self.short.get(bias)):
                 raise MixedError(f"{node} has a mask that depends on earlier layers")
+            if not self.sizes.assume_fixed(*self.tokens.shape(bias)[:-2]):
+                raise MixedError(f"{node} has a mask whose heads depend on the length")
             heads = self.bias_heads[bias] = tensor.shape[-3] if tensor.rank > 2 else 1
         self.body[node.outputs[0]] = rank - 2
         return self.r.add(
@@ -190,9 +203,10 @@ class _Cutter:
         length = r.add("shape", self.facts.graph.inputs[0], start=1)
         if not self.short.get(source):
             raise MixedError(f"{node} takes a shape that depends on the data")
+        shape = self.short[source].shape if source in self.body else self._fixed_shape(node, source)
         sizes = [
             length if axis == self.body.get(source) else r.constant([size])
-            for axis, size in enumerate(self.short.tensors[source].shape)
+            for axis, size in enumerate(shape)
         ][node.attributes.get("start") : node.attributes.get("end")]
         return r.add("concat", *sizes, axis=0) if sizes else r.constant([], "int64")
 
@@ -202,6 +216,7 @@ class _Cutter:
             node.op not in ("pick", "reduce", "slice")
             or not self.short.get(node.outputs[0])
             or self.long.mixed_axes(node, 0) != {axis}
+            or any(self._fixed_value(name) is None for name in node.inputs[1:] if name)
         ):
             return None
         if node.op == "pick":
@@ -223,25 +238,17 @@ class _Cutter:
         return node.attributes["kind"] if pooled else None
 
     def _row_shape(self, node: Node, name: Value) -> tuple[int, ...]:
-        short, long = self.short.get(name), self.long.get(name)
-        if not short or not long or short.shape != long.shape or short.shape[:1] != (1,):
+        if (shape := self._fixed_shape(node, name))[:1] != (1,):
             raise MixedError(f"{node} uses single tokens after pooling them")
-        return short.shape[1:]
+        return shape[1:]
 
     def _after_pooling(self, node: Node, original: Node) -> Sequence[Value]:
         inputs = list(node.inputs)
         for index, name in enumerate(original.inputs):
             if not name or name in self.epilogue or inputs[index] in self.r.constants:
                 continue
-            short, long = self.short.get(name), self.long.get(name)
-            if (
-                index in OPERATORS[node.op].sizes
-                and short
-                and long
-                and short.known
-                and (short.value == long.value).all()
-            ):
-                inputs[index] = self.r.constant(short.value)
+            if index in OPERATORS[node.op].sizes and (value := self._fixed_value(name)) is not None:
+                inputs[index] = self.r.constant(value)
             else:
                 self._row_shape(original, name)
                 self.row_inputs.append(name)
@@ -256,7 +263,8 @@ class _Cutter:
         axes = dict.fromkeys(graph.inputs, 0)
         facts = find_facts(graph, specs, axes)
         facts, specs = free_the_batch(facts, specs) or (facts, specs)
-        return row_graph(facts, specs, axes)
+        rows = row_graph(facts, specs, axes)
+        return replace(rows, graph=_renamed(rows.graph, graph.inputs, graph.outputs))
 
 
 def _renamed(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:

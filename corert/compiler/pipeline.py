@@ -10,12 +10,13 @@ from corert.compiler.independence import MixedError
 from corert.compiler.ops.ml_view import tabular_view
 from corert.compiler.packing import pack_tokens, takes_tokens
 from corert.compiler.passes import PASSES
-from corert.compiler.probe import SEVERAL_ROWS, Facts, batch_axes, find_facts
+from corert.compiler.probe import ROWS, SEVERAL_ROWS, Facts, batch_axes, find_facts
 from corert.compiler.rewriter import rewrite
 from corert.compiler.source import Source, tensor_spec
 from corert.compiler.translator import Translator
 from corert.errors import ModelError
 from corert.runtime.binder import NodeError
+from corert.runtime.guards import Size
 from corert.runtime.program import Graph, Program, Signature, TensorSpec
 from corert.runtime.segment import make_steps
 
@@ -33,6 +34,7 @@ def compile_program(
     graph = facts.graph
     for rule in PASSES if optimise else ():
         graph = rewrite(graph, facts, rule, declined)
+    guards = facts.sizes.guards() if optimise else None
     try:
         facts = Facts(graph, facts.probes)
         if facts.one:
@@ -49,8 +51,9 @@ def compile_program(
                 f"Tokens are not packed, so only texts of one length share a batch: {error}"
             )
     facts, inputs = free_the_batch(facts, inputs) or (facts, inputs)
+    # A rewritten graph may hold only under its guards, so it can add nothing but the freed batch.
     results = tuple(
-        _inferred(spec, name, facts, inputs, axes)
+        spec if inputs is signature.inputs else _with_batch(spec, name, facts, inputs, axes)
         for spec, name in zip(signature.outputs, facts.graph.outputs, strict=True)
     )
     rows = row_graph(facts, inputs, axes, results)
@@ -59,6 +62,7 @@ def compile_program(
     return Program(
         **{**vars(signature), "inputs": inputs, "outputs": results},
         graph=facts.graph,
+        guards=guards,
         rows=rows,
         packed=packed,
         example_shapes=None if facts.probes is None else tuple(facts.probes.one),
@@ -119,18 +123,51 @@ def _inferred(
     inputs: Sequence[TensorSpec],
     axes: Mapping[str, int],
 ) -> TensorSpec:
-    """An output's sizes as the probes show them, with the file's names for those that vary."""
-    shape = facts.shape(name)
-    if shape is None:
-        return spec
+    """An output's sizes where they are proven to be fixed, and the file's names for the others."""
+    shape = facts.row_sizes.shape(name)
+    if shape is None or not facts.row_sizes.has_proven_rank(name):
+        return _without_refuted_sizes(spec, name, facts)
     declared = spec.shape if spec.shape and len(spec.shape) == len(shape) else ("?",) * len(shape)
-    sizes = [
-        size if size is not None else given if isinstance(given, str) else "?"
+    sizes = tuple(
+        size.factor if not size.symbols else given if isinstance(given, str) else "?"
         for size, given in zip(shape, declared, strict=True)
-    ]
-    for axis in range(len(sizes) if facts.several else 0):
-        if [x.shape[axis] for x in facts.tensors(name)[:2]] == [1, SEVERAL_ROWS]:
-            sizes[axis] = (inputs[0].shape or "?")[axes[inputs[0].name]]
+    )
+    return _with_batch(replace(spec, shape=sizes), name, facts, inputs, axes)
+
+
+def _without_refuted_sizes(spec: TensorSpec, name: Value, facts: Facts) -> TensorSpec:
+    """The file's own word on an output, as far as no probe contradicts it."""
+    shapes = [tensor.shape for each in facts.traces if (tensor := each.get(name))]
+    if spec.shape is None or not shapes:
+        return spec
+    fitting = [shape for shape in shapes if len(shape) == len(spec.shape)]
+    sizes = tuple(
+        size if isinstance(size, str) or all(shape[axis] == size for shape in fitting) else "?"
+        for axis, size in enumerate(spec.shape)
+    )
+    return replace(spec, shape=sizes if fitting else None)
+
+
+def _with_batch(
+    spec: TensorSpec,
+    name: Value,
+    facts: Facts,
+    inputs: Sequence[TensorSpec],
+    axes: Mapping[str, int],
+) -> TensorSpec:
+    """The axis that counts the rows gets the name that it has in the first input."""
+    shape, rows = facts.row_sizes.shape(name), facts.row_sizes.labelled(ROWS)
+    if shape is None or rows is None or spec.shape is None or len(spec.shape) != len(shape):
+        return spec
+    counts = facts.row_sizes.samples(rows)
+
+    def counts_rows(size: Size) -> bool:
+        alone = facts.row_sizes.sources(size) == facts.row_sizes.sources(rows)
+        return facts.row_sizes.samples(size) == counts and (alone or SEVERAL_ROWS in counts)
+
+    first = next(each for each in inputs if each.shape)
+    batch = (first.shape or ())[axes[first.name]]
+    sizes = (batch if counts_rows(x) else given for x, given in zip(shape, spec.shape, strict=True))
     return replace(spec, shape=tuple(sizes))
 
 

@@ -1,91 +1,24 @@
 """Learns a graph's shapes by binding it, without running it, for a few input sizes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from corert.runtime.binder import Binder, NodeError
-from corert.runtime.executor import Workspace, run_on_host
-from corert.runtime.operator import OPERATORS, all_axes
-from corert.runtime.program import Graph, Node, Shape, TensorSpec, compute_type
-from corert.runtime.tensor import Buffer, Tensor, dense_strides
+from corert.compiler.sizes import Sizes, sampled
+from corert.compiler.trace import Trace, trace
+from corert.runtime.binder import NodeError
+from corert.runtime.guards import Size
+from corert.runtime.program import Graph, Shape, TensorSpec, compute_type
+from corert.runtime.tensor import Tensor
 
 SEVERAL_ROWS = 3
+ROWS, LENGTH = "rows", "length"
+"""The roles of an input's free axes: the batch's, and any other."""
 
 # Two sizes for the free axes other than the batch: of tokens, pictures, volumes and sound.
 _SIZES = {"tokens": [(7, 11)], "signal": [(64, 96), (224, 256), (16000, 20000)]}
-
-
-@dataclass
-class Trace:
-    """One binding. Values after a node whose output depends on data are missing from it."""
-
-    binder: Binder
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-
-    def get(self, name: str) -> Tensor | None:
-        return (
-            self.binder.tensor(name)
-            if name in self.binder.graph.constants
-            else self.tensors.get(name)
-        )
-
-    def arguments(self, node: Node) -> list[Any]:
-        values = OPERATORS[node.op].values
-        tensors = [self.get(name) for name in node.inputs]
-        return [x.value if x and index in values else x for index, x in enumerate(tensors)]
-
-    def mixed_axes(self, node: Node, index: int) -> set[int]:
-        arguments = self.arguments(node)
-        rank = len(arguments[index].shape)
-        return (
-            {axis % rank for axis in OPERATORS[node.op].mixes(index, arguments, node.attributes)}
-            if rank
-            else set()
-        )
-
-
-def trace(graph: Graph, inputs: Sequence[tuple[Shape, np.dtype]]) -> Trace:
-    binder = Binder(graph)
-    for name, (shape, dtype) in zip(graph.inputs, inputs, strict=True):
-        binder.live[name] = _unknown(shape, dtype)
-    result = Trace(binder, dict(binder.live))
-    for position, node in enumerate(graph.nodes):
-        operator = OPERATORS[node.op]
-        if not all(name in binder.live or name in graph.constants for name in node.inputs if name):
-            continue
-        if not operator.on_host:
-            outputs = () if binder.waits_for(node) else binder.bind(position)
-        elif outputs := _host_outputs(node, result):
-            binder.live.update(zip(node.outputs, outputs, strict=False))
-        result.tensors.update(zip(node.outputs, outputs, strict=False))
-    return result
-
-
-def _unknown(shape: Shape, dtype: np.dtype) -> Tensor:
-    return Tensor(Buffer(0, external=True), dtype, shape, dense_strides(shape))
-
-
-def _host_outputs(node: Node, so_far: Trace) -> Sequence[Tensor]:
-    """A host op that leaves an axis alone is taken to have fixed shapes, and is tried on zeros."""
-    arguments = so_far.arguments(node)
-    present = [index for index, x in enumerate(arguments) if x is not None]
-    mixes = OPERATORS[node.op].mixes
-    if all(
-        len(mixes(i, arguments, node.attributes)) == len(all_axes(i, arguments, {}))
-        for i in present
-    ):
-        return ()
-    arrays = [x and (x.value if x.known else np.zeros(x.shape, x.dtype)) for x in arguments]
-    try:
-        with np.errstate(all="ignore"):
-            return [
-                _unknown(each.shape, each.dtype) for each in run_on_host(node, arrays, Workspace())
-            ]
-    except Exception:  # Zeros may be bad input for it. Rows then run one at a time.
-        return ()
 
 
 @dataclass
@@ -99,21 +32,23 @@ class Probes:
     several: list[Shape] | None
     longer: list[Shape] | None
     dtypes: list[np.dtype]
+    roles: list[tuple[str | None, ...]]
+    """For each axis of each input. None for a fixed one."""
+
+    def traced(self, graph: Graph, shapes: Sequence[Shape]) -> Trace:
+        return trace(graph, list(map(Tensor.unknown, shapes, self.dtypes)))
 
 
 class Facts:
-    """What holds in every probe. A rewrite may rely on it only for what binding checks again."""
+    """What a rewrite may rely on. Each answer is proven, or adds a guard to `sizes`."""
 
     def __init__(self, graph: Graph, probes: Probes | None) -> None:
         def traced(shapes: list[Shape] | None) -> Trace | None:
-            return (
-                None
-                if shapes is None or probes is None
-                else trace(graph, list(zip(shapes, probes.dtypes, strict=True)))
-            )
+            return None if shapes is None or probes is None else probes.traced(graph, shapes)
 
         self.graph = graph
         self.probes = probes
+        self._originals: dict[str, str] = {}
         self.one = traced(probes.one if probes else None)
         self.longer = traced(probes.longer if probes else None)
         self.several: Trace | None = None
@@ -124,38 +59,75 @@ class Facts:
             self.batch_error = error
         self.traces = [each for each in (self.one, self.several, self.longer) if each]
 
-    def tensors(self, name: str) -> list[Tensor]:
-        """The value in each probe, or nothing if its rank is not settled."""
-        found = [tensor for each in self.traces if (tensor := each.get(name))]
-        return found if len(found) == len(self.traces) and len({x.rank for x in found}) == 1 else []
+    @cached_property
+    def sizes(self) -> Sizes:
+        """For any input shapes."""
+        return self.sizes_sharing(self.traces)
 
-    def rank(self, name: str) -> int | None:
-        return next((tensor.rank for tensor in self.tensors(name)), None)
+    @cached_property
+    def row_sizes(self) -> Sizes:
+        """For inputs that all have the same number of rows."""
+        return self.sizes_sharing(self.traces, ROWS)
+
+    def sizes_sharing(self, traces: Sequence[Trace], *shared: str, fixed: str = "") -> Sizes:
+        """Axes with a role in `shared` have one size, and those with `fixed` have the traces'."""
+        labels = [
+            [
+                None if role in (None, fixed) else role if role in shared else (index, axis)
+                for axis, role in enumerate(roles)
+            ]
+            for index, roles in enumerate(self.probes.roles if self.probes else ())
+        ]
+        return Sizes(self.graph, traces, labels)
+
+    def dtype(self, name: str) -> np.dtype | None:
+        return next((x.dtype for x in sampled(self.traces, self._original(name))), None)
 
     def is_float32(self, name: str) -> bool:
-        return any(tensor.dtype == np.float32 for tensor in self.tensors(name))
+        dtype = self.dtype(name)
+        return dtype is not None and dtype == np.float32
+
+    def symbolic_shape(self, name: str) -> tuple[Size, ...] | None:
+        """For `sizes.assume`."""
+        return self.sizes.shape(self._original(name))
+
+    def rank(self, name: str) -> int | None:
+        shape = self.symbolic_shape(name)
+        return None if shape is None else len(shape)
 
     def shape(self, name: str) -> tuple[int | None, ...] | None:
-        """None for each size that differs between probes."""
-        shapes = [tensor.shape for tensor in self.tensors(name)]
+        """None for each size that is not proven to be fixed."""
+        shape = self.symbolic_shape(name)
         return (
-            tuple(each[0] if len(set(each)) == 1 else None for each in zip(*shapes, strict=True))
-            if shapes
-            else None
+            None
+            if shape is None
+            else tuple(None if size.symbols else size.factor for size in shape)
         )
 
-    def steady(self, name: str) -> np.ndarray | None:
+    def fixed_size(self, name: str, axis: int) -> int | None:
+        """The size, if it is the same in every probe."""
+        shape = self.symbolic_shape(name)
+        fixed = shape and self.sizes.assume_fixed(shape[axis])
+        return self.sizes.samples(shape[axis])[0] if shape and fixed else None
+
+    def fixed_value(self, name: str) -> np.ndarray | None:
         """The value, if it follows from constants and shapes and is the same in every probe."""
-        values = [tensor.value for tensor in self.tensors(name) if tensor.known]
-        same = len(values) == len(self.traces) > 0 and all(
-            np.array_equal(values[0], v) for v in values[1:]
-        )
-        return values[0] if same else None
+        name = self._original(name)
+        return self.traces[0][name].value if self.sizes.assume_fixed_elements(name) else None
+
+    def same_shape(self, a: str, b: str, axes: slice = slice(None)) -> bool:
+        left, right = self.symbolic_shape(a), self.symbolic_shape(b)
+        if left is None or right is None or len(left) != len(right):
+            return False
+        return self.sizes.assume(*zip(left[axes], right[axes], strict=True))
 
     def alias(self, name: str, original: str) -> None:
-        for each in self.traces:
-            if tensor := each.get(original):
-                each.tensors[name] = tensor
+        """What is known of `original` holds for the new value `name`."""
+        if self.dtype(original) is not None:
+            self._originals[name] = self._original(original)
+
+    def _original(self, name: str) -> str:
+        return self._originals.get(name, name)
 
 
 def batch_axes(specs: Sequence[TensorSpec]) -> dict[str, int]:
@@ -208,6 +180,13 @@ def candidate_probes(specs: Sequence[TensorSpec], axes: Mapping[str, int]) -> It
             for shape, batch in shapes
         ]
 
+    roles = [
+        tuple(
+            None if isinstance(n, int) else ROWS if axis == batch else LENGTH
+            for axis, n in enumerate(shape)
+        )
+        for shape, batch in shapes
+    ]
     tokens = all(spec.dtype.kind in "biu" for spec in specs)
     sizes = (_SIZES["tokens"] * tokens + _SIZES["signal"]) if free else [(0, 0)]
     for channels in (3, 1) if any(axis == 1 and len(shape) > 3 for shape, axis in free) else (0,):
@@ -217,6 +196,7 @@ def candidate_probes(specs: Sequence[TensorSpec], axes: Mapping[str, int]) -> It
                 fill(SEVERAL_ROWS, channels, size) if batched else None,
                 fill(1, channels, other) if free else None,
                 [compute_type(spec.dtype) for spec in specs],
+                roles,
             )
 
 
@@ -229,5 +209,5 @@ def find_facts(graph: Graph, specs: Sequence[TensorSpec], axes: Mapping[str, int
             if probes.longer is None and probes.several is None:
                 raise
             if probes.longer is None:
-                trace(graph, list(zip(probes.several or (), probes.dtypes, strict=True)))
+                probes.traced(graph, probes.several or ())
     return Facts(graph, None)

@@ -1,7 +1,7 @@
 """Rebuilds a graph, letting a rule replace each node, and helps rules to match patterns."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -78,16 +78,9 @@ class Rewriter(Builder):
             return None
         return value.item() if value.ndim <= (self.facts.rank(beside) or 0) else None
 
-    def fixed_value(self, name: Value, producers: Mapping[Value, Node]) -> np.ndarray | None:
-        """A value that follows from constants and from sizes that the probes show to be fixed."""
-        node, value = producers.get(name), self.constants.get(name, self.facts.steady(name))
-        if node is None or value is None:
-            return value
-        source = producers.get(node.inputs[0]) if node.op in ("pick", "slice") else node
-        fixed = (source and source.op == "shape") or all(
-            self.fixed_value(each, producers) is not None for each in node.inputs if each
-        )
-        return value if fixed else None
+    def fixed_value(self, name: Value) -> np.ndarray | None:
+        """A constant, or a value that follows from constants and from fixed sizes."""
+        return self.constants[name] if name in self.constants else self.facts.fixed_value(name)
 
     def unscaled(self, name: Value) -> tuple[Value, float, list[Node]]:
         """`name` as a value times a constant number, and the nodes in between."""

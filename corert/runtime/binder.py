@@ -58,7 +58,7 @@ class Binder:
     ) -> None:
         self.graph = graph
         self.mix = mix
-        self.finite = finite
+        self._finite = finite
         self.steps: list[Emitted] = []
         self.live: dict[str, Tensor] = {}
         self.node: Node | None = None
@@ -111,6 +111,10 @@ class Binder:
         origins = [origin.partition(":") for origin in (self.node.origins if self.node else ())]
         keys = [name for _, _, name in origins] + [op_type for op_type, _, _ in origins]
         return next((tuple(self._preferences[k]) for k in keys if k in self._preferences), ())
+
+    def expects_finite(self, x: Tensor) -> bool:
+        """Whether a step that is right only for finite values may read `x`. `Segment` checks it."""
+        return self._finite and not x.known
 
     def may_overwrite(self, tensor: Tensor) -> bool:
         """Whether no later node can see this tensor's memory."""

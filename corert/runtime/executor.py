@@ -32,8 +32,6 @@ class Workspace:
         self.threads = threads
         self.preferences = preferences
         self.mix = mix
-        self.finite = True
-        """False while the inputs hold NaN or infinity, which some post-ops would hide."""
         self.arena = Arena()
         self.scratch = Arena()
         self.long_tail_seconds = 0.0
@@ -104,7 +102,6 @@ class Executor:
     ) -> Segment:
         key = (
             previous and previous.identity,
-            self._workspace.finite,
             *map(layout_of, feeds.values()),
             *((array.dtype, array.shape, array.tobytes()) for array in decided.values()),
         )

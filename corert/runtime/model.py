@@ -10,14 +10,14 @@ import numpy as np
 
 from corert.errors import InputError, RefusedError
 from corert.runtime.binder import NodeError
-from corert.runtime.columns import Feed, arrays_of
+from corert.runtime.columns import Feed
 from corert.runtime.executor import Workspace
 from corert.runtime.feeds import check_names, converted, prepare
 from corert.runtime.labels import Labels
 from corert.runtime.mix import Mix
-from corert.runtime.program import Program, TensorSpec, compute_type
-from corert.runtime.rows import Ragged, Rows, run_rows
-from corert.runtime.sequences import PackedRunner, run_by_length
+from corert.runtime.program import Program, Shape, TensorSpec, compute_type
+from corert.runtime.rows import Ragged, Rows, model_shapes, run_rows
+from corert.runtime.sequences import PackedRunner, run_sequences
 
 if TYPE_CHECKING:
     from corert.precision.choice import Choice
@@ -47,15 +47,13 @@ class Model:
             if number is not None and number < 1:
                 raise RefusedError(f"{option} is {number}. Give 1 or more.")
         self.program = program
+        self._unoptimised: Program | None = None
         self.max_batch = max_batch
         self.workspace = Workspace(threads, _preferences(program, implementations or {}), mix)
         self._links = _checked_state(program, state or {})
         self._state: dict[str, np.ndarray] = {}
-        self._packed = program.packed and PackedRunner(program, self.workspace, max_batch)
+        self._packed = PackedRunner(program, self.workspace, max_batch) if program.packed else None
         self._labels = Labels(program.metadata)
-        origins = (origin for node in program.graph.nodes for origin in node.origins)
-        clipping = "Clip:", "HardSigmoid:", "Max:", "Min:"
-        self._clips = any(origin.startswith(clipping) for origin in origins)
         self._lock = threading.RLock()
         weakref.finalize(self, self.workspace.close).atexit = False
 
@@ -93,10 +91,10 @@ class Model:
                     f"The batch has {max(sizes)} rows, and the model was compiled for at most "
                     f"{self.max_batch}. Split the batch, or raise max_batch."
                 )
+            program = self._program_for(tuple(feed.shape for feed in inputs))
             if program.rows.fixed_batch and sizes != {program.rows.fixed_batch}:
                 outputs = self._run_rows(inputs)
             else:
-                self._note_nan(inputs)
                 outputs = list(self.workspace.run(program.graph, inputs))
             results = self._named(outputs)
             self._state = {name: results[output].copy() for name, output in self._links.items()}
@@ -144,14 +142,20 @@ class Model:
         ):
             raise InputError("Each sequence needs a token, and each feed one value for each token.")
         with self._running():
-            if self._packed:
-                return self._named(self._packed.run(tokens, lengths, mask))
-            for spec in self.inputs:
+            for spec in () if self._packed else self.inputs:
                 for length in {lengths.min(), lengths.max()}:
                     prepare(spec, tokens[spec.name][None, :length], 0)
             return self._named(
-                run_by_length(self.program, tokens, lengths, self.workspace, self.max_batch)
+                run_sequences(self.outputs, tokens, lengths, mask, self._packed, self._run_rows)
             )
+
+    def _program_for(self, shapes: tuple[Shape, ...]) -> Program:
+        program = self.program
+        if not program.guards or program.guards.hold(shapes):
+            return program
+        assert program.unoptimised is not None
+        self._unoptimised = self._unoptimised or program.unoptimised()
+        return self._unoptimised
 
     def _run_rows(self, inputs: Sequence[Feed]) -> list[Rows]:
         counts = {len(feed) for feed in inputs}
@@ -159,17 +163,10 @@ class Model:
             raise InputError(
                 f"Every input needs the same number of rows, above 0. They have {sorted(counts)}."
             )
-        self._note_nan(inputs)
-        return run_rows(self.program.rows, inputs, self.workspace, self.max_batch)
-
-    def _note_nan(self, inputs: Sequence[Feed]) -> None:
-        """oneDNN's clipping post-ops turn NaN into a number, so such input runs without them."""
-        self.workspace.finite = not self._clips or all(
-            np.isfinite(array).all()
-            for feed in inputs
-            for array in arrays_of(feed)
-            if array.dtype.kind == "f"
-        )
+        rows = self.program.rows
+        if self.program.guards:
+            rows = self._program_for(model_shapes(rows, inputs, rows.fixed_batch or 1)).rows
+        return run_rows(rows, inputs, self.workspace, self.max_batch)
 
     def _carried(self, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The state inputs: the last call's outputs, or zeros for as many rows as are fed."""

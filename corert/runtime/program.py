@@ -1,12 +1,15 @@
 """A compiled model. It is plain data, which the compiler writes and the cache keeps."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from corert.runtime.guards import Guards
 
 Shape = tuple[int, ...]
 
@@ -64,8 +67,12 @@ class RowGraph:
     """A graph whose inputs have their rows on axis 0."""
 
     graph: Graph
+    axes: tuple[int, ...]
+    """Where the model's own inputs have their rows. Guards take shapes in that order."""
     obstacle: str | None = None
     """Why rows cannot share a call. If they can, the outputs have their rows on axis 0 too."""
+    guards: "Guards | None" = None
+    """Where these do not hold, rows run one at a time."""
     fixed_batch: int | None = None
     """The only batch size that the graph takes. A lone row is repeated to fill it."""
     unbatched: frozenset[str] = frozenset()
@@ -103,6 +110,8 @@ class PackedGraph:
     """For the body's inputs that are attention biases."""
     poolings: dict[str, Pooling]
     epilogue: RowGraph
+    guards: "Guards | None"
+    """A sequence for which these do not hold is not packed."""
 
 
 @dataclass(frozen=True)
@@ -130,12 +139,16 @@ class Program(Signature):
     """Each graph's inputs and outputs stand in the order of the signature's."""
 
     graph: Graph
+    guards: "Guards | None"
+    """What the rewrites assumed. Where it does not hold, `unoptimised` runs instead."""
     rows: RowGraph
     packed: PackedGraph | None
     example_shapes: tuple[Shape, ...] | None
     """Input shapes that the graph accepts, if the compiler found any."""
     declined: tuple[str, ...]
     """Optimisations that were considered and not made, each with its reason."""
+    unoptimised: Callable[[], "Program"] | None = None
+    """Compiles the model without rewrites. Whoever loads a program that has guards supplies it."""
 
 
 def listed(specs: Iterable[TensorSpec]) -> str:

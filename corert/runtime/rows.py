@@ -8,7 +8,7 @@ import numpy as np
 from corert.errors import ModelError
 from corert.runtime.columns import Feed
 from corert.runtime.executor import Workspace
-from corert.runtime.program import RowGraph
+from corert.runtime.program import RowGraph, Shape
 from corert.runtime.segment import Segment
 
 # A batch's activations should stay in the core's own cache. Where the weights are too large for
@@ -60,28 +60,49 @@ def run_rows(
 ) -> list[Rows]:
     count = len(inputs[0])
     graph, executor = rows.graph, workspace.executor(rows.graph)
-    if rows.obstacle is not None:
-        alone = [
-            _run_alone(rows, [feed[row : row + 1] for feed in inputs], workspace)
-            for row in range(count)
-        ]
-        return [join_rows(output) for output in zip(*alone, strict=True)]
+
+    def may_share(*sizes: int) -> bool:
+        guards = rows.guards
+        return not guards or all(guards.hold(model_shapes(rows, inputs, n)) for n in sizes)
 
     def feeds(start: int, size: int) -> dict[str, Feed]:
         return {n: feed[start : start + size] for n, feed in zip(graph.inputs, inputs, strict=True)}
 
+    if rows.obstacle is not None or not may_share(1):
+        return _one_at_a_time(rows, inputs, workspace)
     single = executor.first_segment(feeds(0, 1))
     batch = min(_fastest_batch(single), max_batch or _MOST_ROWS)
-    if not single.final or single.passed or single.known:
+    in_parts = not single.final or single.passed or single.known
+    tilings = list(_tilings(count, batch))
+    sizes = (min(batch, count), count % batch or batch) if in_parts else (x.step for x in tilings)
+    if not may_share(*sizes):
+        return _one_at_a_time(rows, inputs, workspace)
+    if in_parts:
         parts = [
             executor.run(list(feeds(start, batch).values())) for start in range(0, count, batch)
         ]
         return [np.concatenate(output) for output in zip(*parts, strict=True)]
     results = {n: np.empty((count, *t.shape[1:]), t.dtype) for n, t in single.results.items()}
     whole, targets = feeds(0, count), list(results.values())
-    for starts in _tilings(count, batch):
+    for starts in tilings:
         executor.first_segment(feeds(0, starts.step)).run(whole, targets, starts)
     return [results[name] for name in graph.outputs]
+
+
+def model_shapes(rows: RowGraph, inputs: Sequence[Feed], count: int) -> tuple[Shape, ...]:
+    """The shapes that the model's own inputs have for `count` such rows."""
+    return tuple(
+        (*feed.shape[1 : axis + 1], count, *feed.shape[axis + 1 :])
+        for feed, axis in zip(inputs, rows.axes, strict=True)
+    )
+
+
+def _one_at_a_time(rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace) -> list[Rows]:
+    alone = [
+        _run_alone(rows, [feed[row : row + 1] for feed in inputs], workspace)
+        for row in range(len(inputs[0]))
+    ]
+    return [join_rows(output) for output in zip(*alone, strict=True)]
 
 
 def _run_alone(rows: RowGraph, inputs: Sequence[Feed], workspace: Workspace) -> list[np.ndarray]:

@@ -35,7 +35,11 @@ class StepInfo:
 
 
 class Segment:
-    """Binds nodes from `start` on, up to the end or to a node that waits for computed values."""
+    """Binds nodes from `start` on, up to the end or to a node that waits for computed values.
+
+    Some of oneDNN's activations are right only for finite values. A batch in which they meet others
+    runs again, on a binding without them.
+    """
 
     def __init__(
         self,
@@ -44,10 +48,13 @@ class Segment:
         feeds: Mapping[str, Feed],
         known: Mapping[str, Tensor],
         workspace: "Workspace",
+        finite: bool = True,
     ) -> None:
         self._workspace = workspace
+        self._bind_for_any_values = partial(Segment, graph, start, known=known, finite=False)
+        self._for_any_values: Segment | None = None
         self.identity = object()
-        binder = Binder(graph, workspace.preferences, workspace.mix, workspace.finite)
+        binder = Binder(graph, workspace.preferences, workspace.mix, finite)
         binder.live.update(known)
         externals: list[Buffer] = []
         for name, feed in feeds.items():
@@ -132,7 +139,7 @@ class Segment:
         self.own_bytes = sum(array.nbytes for array in constants if array.flags.writeable)
 
     def run(
-        self, feeds: Mapping[str, Feed], results: Sequence[np.ndarray], starts: range = range(1)
+        self, feeds: Mapping[str, Feed], results: Sequence[np.ndarray], starts: range | None = None
     ) -> None:
         """Fill `results`. With `starts`, it runs on the batch that begins at each of those rows."""
         workspace = self._workspace
@@ -144,11 +151,19 @@ class Segment:
             workspace.arena.reserve(self.arena_bytes),
         ]
         seconds = None if workspace.record is None else np.zeros(len(self._steps))
-        self._plan.run(memory, [*arrays, *results], starts.start, starts.step, len(starts), seconds)
-        if workspace.record is not None and seconds is not None:
+        rows = starts or range(1)
+        arrays += results
+        abandoned = self._plan.run(memory, arrays, rows.start, rows.step, len(rows), seconds)
+        if workspace.record is not None and seconds is not None and len(abandoned) < len(rows):
             workspace.record += zip(
                 map(_describe, self._emitted, self._steps), seconds.tolist(), strict=True
             )
+        for index in abandoned:
+            if self._for_any_values is None:
+                batch = {n: feed[: starts.step] if starts else feed for n, feed in feeds.items()}
+                self._for_any_values = self._bind_for_any_values(batch, workspace=workspace)
+                self.own_bytes += self._for_any_values.own_bytes
+            self._for_any_values.run(feeds, results, starts and starts[index : index + 1])
 
 
 def make_steps(emitted: Sequence[Emitted], threads: int) -> list[Any]:
@@ -186,7 +201,7 @@ def _result_tensor(binder: Binder, tensor: Tensor) -> Tensor:
     if not (
         buffer.in_arena and buffer.parent is None and tensor.fills_buffer and tensor.is_dense()
     ):
-        unknown = Tensor(Buffer(0, external=True), tensor.dtype, (), ())
+        unknown = Tensor.unknown((), tensor.dtype)
         source, tensor = tensor, binder.empty(tensor.shape, tensor.dtype, [unknown])
         binder.copy(source, tensor)
     tensor.buffer.external = True

@@ -2,14 +2,15 @@
 
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from corert.errors import InputError
 from corert.runtime import native
+from corert.runtime.binder import NodeError
 from corert.runtime.executor import Workspace
-from corert.runtime.program import PackedGraph, Pooling, Program
+from corert.runtime.program import PackedGraph, Pooling, Program, TensorSpec
 from corert.runtime.rows import Ragged, Rows, join_rows, offsets_of, run_rows
 
 # A batch is filled up to a multiple of the grain, so that few bindings serve all lengths. Both
@@ -21,30 +22,45 @@ _MOST_PROLOGUE_BYTES = 32 << 20
 Values = dict[str, np.ndarray | None]
 
 
-def run_by_length(
-    program: Program,
+def run_sequences(
+    outputs: Sequence[TensorSpec],
     tokens: Mapping[str, np.ndarray],
     lengths: np.ndarray,
-    workspace: Workspace,
-    max_batch: int | None,
+    mask: str | None,
+    packer: "PackedRunner | None",
+    run_together: Callable[[list[np.ndarray]], list[Rows]],
 ) -> list[Rows]:
-    """For a graph that cannot be packed: only rows of the same length share a batch."""
+    """Sequences are packed where they may be. Of the others, those of one length share a batch."""
+    unpacked = [n for n in sorted(set(lengths.tolist())) if not (packer and packer.takes(n))]
+    if packer and not unpacked:
+        return packer.run(tokens, lengths, mask)
     offsets = offsets_of(lengths)
-    results: list[dict[int, np.ndarray]] = [{} for _ in program.outputs]
-    for length in np.unique(lengths):
+    results: list[dict[int, np.ndarray]] = [{} for _ in outputs]
+
+    def keep(rows: np.ndarray, given: list[Rows]) -> None:
+        for result, output in zip(results, given, strict=True):
+            result.update((row, output[index]) for index, row in enumerate(rows.tolist()))
+
+    for length in unpacked:
         rows = np.flatnonzero(lengths == length)
         places = offsets[rows, None] + np.arange(length)
-        inputs = [tokens[spec.name][places] for spec in program.inputs]
-        for result, output in zip(
-            results, run_rows(program.rows, inputs, workspace, max_batch), strict=True
-        ):
-            result.update((row, output[index]) for index, row in enumerate(rows.tolist()))
+        try:
+            keep(rows, run_together([values[places] for values in tokens.values()]))
+        except NodeError as error:
+            if most := packer and packer.most_tokens(below=length):
+                raise InputError(
+                    f"The model takes at most {most} tokens, not {length} ({error})."
+                ) from error
+            raise
+    if packer and (rest := ~np.isin(lengths, unpacked)).any():
+        chosen = {name: values[np.repeat(rest, lengths)] for name, values in tokens.items()}
+        keep(np.flatnonzero(rest), packer.run(chosen, lengths[rest], mask))
     return [
         join_rows(
             [result[row] for row in range(len(lengths))],
             ragged=any(isinstance(size, str) for size in (spec.shape or ())[1:2]),
         )
-        for spec, result in zip(program.outputs, results, strict=True)
+        for spec, result in zip(outputs, results, strict=True)
     ]
 
 
@@ -58,9 +74,17 @@ class PackedRunner:
             spec.name: name for spec, name in zip(program.inputs, program.graph.inputs, strict=True)
         }
         self._outputs = program.graph.outputs
+        self._guards = [guards for guards in (program.guards, program.packed.guards) if guards]
         self._workspace = workspace
         self._max_batch = max_batch
         self._by_length: OrderedDict[int, Values] = OrderedDict()
+
+    def takes(self, length: int) -> bool:
+        shapes = ((1, length),) * len(self._inputs)
+        return all(guards.hold(shapes) for guards in self._guards)
+
+    def most_tokens(self, below: int) -> int:
+        return bisect_right(range(1, below), False, key=lambda length: not self.takes(length))
 
     def run(
         self, tokens: Mapping[str, np.ndarray], lengths: np.ndarray, mask: str | None
@@ -124,9 +148,7 @@ class PackedRunner:
                 shape = (1, packed.bias_heads[name], length, length)
                 values[name] = np.broadcast_to(value, shape).ravel() if value.any() else None
             else:
-                values[name] = moved = np.moveaxis(value, packed.token_axes.get(name, 0), 0)
-                if name in packed.token_axes and len(moved) != length:
-                    raise InputError(f"The model takes at most {len(moved)} tokens, not {length}.")
+                values[name] = np.moveaxis(value, packed.token_axes.get(name, 0), 0)
         if reusable:
             cache = self._by_length
             cache[length] = values

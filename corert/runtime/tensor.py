@@ -57,6 +57,11 @@ class Tensor:
             flat = as_strided(array, (span,), (array.itemsize,), writeable=False)
         return Tensor(Buffer(flat.nbytes, flat), array.dtype, array.shape, element_strides(array))
 
+    @staticmethod
+    def unknown(shape: Shape, dtype: np.dtype) -> "Tensor":
+        """A stand-in for data, to bind with and not to run."""
+        return Tensor(Buffer(0, external=True), dtype, shape, dense_strides(shape))
+
     @property
     def known(self) -> bool:
         """Whether its values follow from constants and input shapes alone."""

@@ -18,6 +18,7 @@ struct Attention {
   int64_t depth, value_depth;
   float scale;
   bool zero_nan;
+  float fill;  // A bias this low takes its score's place, even that of NaN. NaN if none does.
 
   int64_t scratch_floats(int64_t keys) const {
     const int64_t padded_keys = round_up(keys, kTileColumns),
@@ -88,10 +89,11 @@ struct Attention {
   }
 
   // Adds the bias to one query's scores, and pads them with minus infinity.
-  static void mask(float* scores, const float* bias, int64_t keys) {
-    if (bias) {
+  void mask(float* scores, const float* bias, int64_t keys) const {
+    if (const float limit = fill; bias) {
 #pragma omp simd
-      for (int64_t at = 0; at < keys; ++at) scores[at] += bias[at];
+      for (int64_t at = 0; at < keys; ++at)
+        scores[at] = bias[at] + (bias[at] <= limit ? 0 : scores[at]);
     }
     Integers lane;
     for (int index = 0; index < kLanes; ++index) lane[index] = index;
@@ -138,9 +140,11 @@ Step attention(const Operands& operands, const Attributes& attributes) {
     require(bias.is<float>() && bias.shape == Dims{batch, heads, queries, keys} && bias.dense(3),
             "the bias must be float32 [batch, heads, queries, keys]");
 
-  const Attention kernel{query.shape[3], value.shape[3],
-                         static_cast<float>(attributes.number("scale")),
-                         attributes.integer("zero_nan") != 0};
+  const Attention kernel{
+      query.shape[3], value.shape[3], static_cast<float>(attributes.number("scale")),
+      attributes.integer("zero_nan") != 0,
+      attributes.values.contains("fill") ? static_cast<float>(attributes.number("fill"))
+                                         : std::numeric_limits<float>::quiet_NaN()};
   const int64_t scratch = round_up(kernel.scratch_floats(keys), 16);
   const auto run = [=](const Call& call) {
     const int64_t* bounds = call.at<int64_t>(4);

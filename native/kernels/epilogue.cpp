@@ -30,7 +30,8 @@ Floats gelu(Floats x) {
   for (const float term :
        {0.00791633115f, -0.053151089f, -0.458969844f, -1.1511367f, -0.999999352f})
     power = power * size + term;
-  return relu(x) - size * power_of_two(power);
+  // Unlike a maximum, this form of ReLU makes NaN of minus infinity, as GELU's definition does.
+  return 0.5f * x + 0.5f * magnitude(x) - size * power_of_two(power);
 }
 
 // `kVectors` of columns from `first` on, each with `lanes` of them.

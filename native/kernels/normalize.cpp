@@ -47,7 +47,7 @@ Step softmax(const Operands& operands, const Attributes& attributes) {
           omp_get_max_threads() * padded * 4};
 }
 
-// The mean of term(x) over a row. `term` takes vectors and floats.
+// The mean of term(x) over a row. `term` takes vectors and numbers.
 template <class Term>
 float mean_of(const float* row, int64_t width, Term term) {
   Floats partial[4] = {};
@@ -57,7 +57,11 @@ float mean_of(const float* row, int64_t width, Term term) {
   for (; at + kLanes <= width; at += kLanes) partial[0] += term(load(row + at));
   float sum = sum_of((partial[0] + partial[1]) + (partial[2] + partial[3]));
   for (; at < width; ++at) sum += term(row[at]);
-  return sum / width;
+  // Only the sum may have overflowed.
+  if (std::isfinite(sum)) return sum / width;
+  double wide = 0;
+  for (at = 0; at < width; ++at) wide += term(double{row[at]});
+  return wide / width;
 }
 
 // Operands: input, scale [width], shift [width], output. Without `center` it is RMS normalisation.

@@ -54,6 +54,7 @@ inline std::array<float, kPlanes> transform_kernel(const float* g) {
 // It has the operands of oneDNN's layers.
 struct Layer {
   static constexpr int64_t kRun = 64;  // The filters that `scatter` takes at a time.
+  using Pixels = float[kOutputs][kOutputs][kRun];
 
   Epilogue epilogue;
   int64_t channels, filters, height, width, output_height, output_width, top, left, images;
@@ -90,16 +91,20 @@ struct Layer {
   // Planes lie an odd number of cache lines apart, so that they fall in different cache sets.
   static int64_t plane_stride(int64_t floats) { return round_up(floats, 32) + 16; }
 
+  // A pixel of a tile's input. One in the padding is `zeros`.
+  const float* pixel(const float* input, const float* zeros, Place tile, int row,
+                     int column) const {
+    const int64_t y = tile.y + row - top, x = tile.x + column - left;
+    const bool inside = y >= 0 && y < height && x >= 0 && x < width;
+    return inside ? input + ((tile.image * height + y) * width + x) * channels : zeros;
+  }
+
   void gather(const float* input, const float* zeros, Place tile, float* planes,
               int64_t stride) const {
     const float* pixels[kInputs][kInputs];
     for (int row = 0; row < kInputs; ++row)
-      for (int column = 0; column < kInputs; ++column) {
-        const int64_t y = tile.y + row - top, x = tile.x + column - left;
-        const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-        pixels[row][column] =
-            inside ? input + ((tile.image * height + y) * width + x) * channels : zeros;
-      }
+      for (int column = 0; column < kInputs; ++column)
+        pixels[row][column] = pixel(input, zeros, tile, row, column);
     for (int64_t next = 0; next < channels; next += kLanes) {
       const int64_t channel = std::min(next, channels - kLanes);
       Six half[kInputs];
@@ -120,9 +125,11 @@ struct Layer {
   }
 
   // `product(plane, at)` is a vector of the tile's products, from filter `first + at` on.
-  template <class Product>
-  void scatter(const Call& call, Place tile, int64_t first, const Product& product) const {
-    alignas(64) float pixels[kOutputs][kOutputs][kRun];
+  // `mend(pixels, count)` may change the sums for `count` filters before the epilogue gets them.
+  template <class Product, class Mend = decltype([](Pixels&, int64_t) {})>
+  void scatter(const Call& call, Place tile, int64_t first, const Product& product,
+               const Mend& mend = {}) const {
+    alignas(64) Pixels pixels;
     const int64_t count = std::min(kRun, filters - first);
     for (int64_t at = 0; at < count; at += kLanes) {
       std::array<Floats, kOutputs> half[kInputs];
@@ -139,6 +146,7 @@ struct Layer {
         for (int row = 0; row < kOutputs; ++row) store(&pixels[row][column][at], results[row]);
       }
     }
+    mend(pixels, count);
     for (int64_t y = tile.y; y < std::min(tile.y + kOutputs, output_height); ++y)
       epilogue.finish(call, {pixels[y - tile.y][0], kRun},
                       {(tile.image * output_height + y) * output_width + tile.x,

@@ -20,12 +20,14 @@ Step reorder(const Operands& operands, const Attributes&) {
 }
 
 Step activation(const Operands& operands, const Attributes& attributes) {
-  return one_to_one(operands, [&](const auto& input, const auto& output) {
+  Step step = one_to_one(operands, [&](const auto& input, const auto& output) {
     return dnnl::eltwise_forward::primitive_desc(
         engine(), kInference, activation_algorithm(attributes.text("function")), input, output,
         static_cast<float>(attributes.number("alpha")),
         static_cast<float>(attributes.number("beta")), default_attributes());
   });
+  step.needs_finite = true;
+  return step;
 }
 
 Step pool(const Operands& operands, const Attributes& attributes) {

@@ -60,6 +60,7 @@ dnnl::algorithm activation_algorithm(const std::string& name) {
       {"leaky_relu", eltwise_relu},
       {"linear", eltwise_linear},
       {"mish", eltwise_mish},
+      {"relu", eltwise_relu},
       {"sigmoid", eltwise_logistic},
       {"softplus", eltwise_soft_relu},
       {"swish", eltwise_swish},

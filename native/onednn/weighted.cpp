@@ -1,6 +1,6 @@
 // Layers with weights and a chain of post-ops.
 // Operands: input, weights, bias or none, output, and then one for each binary post-op.
-#include <limits>
+#include <algorithm>
 #include <mutex>
 #include <set>
 
@@ -23,6 +23,11 @@ bool is_activation(const std::string& name) {
   return name != "sum" && name != "prelu" && !kBinary.contains(name);
 }
 
+// oneDNN takes a maximum or a minimum in many post-ops, with an instruction that drops NaN.
+bool keeps_nan(const std::string& name) {
+  return name == "sum" || name == "add" || name == "mul" || name == "linear";
+}
+
 dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
                         std::vector<Argument>& arguments) {
   const auto names = attributes.texts("post");
@@ -34,10 +39,6 @@ dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
     const int slot = DNNL_ARG_ATTR_MULTIPLE_POST_OP(static_cast<int>(index));
     if (name == "sum") {
       chain.append_sum(alphas.at(index));
-    } else if (name == "relu") {
-      // With a slope of zero oneDNN turns NaN into 0. With a denormal one it multiplies, which
-      // keeps NaN, and gives exactly zero below zero since plans run with denormals flushed.
-      chain.append_eltwise(algorithm::eltwise_relu, std::numeric_limits<float>::denorm_min(), 0);
     } else if (name == "prelu") {
       const Operand& slopes = operands.at(next);
       require(slopes.size() == operands[3].shape.at(1), "PReLU needs a slope for each channel");
@@ -98,6 +99,7 @@ Step weighted_step(const Operands& operands, const Attributes& attributes, int64
   arguments.push_back({DNNL_ARG_WEIGHTS, 1, chosen.weights_desc()});
   Step step = primitive_step(chosen, arguments);
   if (pack) step.packing = reorder_packing(given, chosen.weights_desc());
+  step.needs_finite = !std::ranges::all_of(attributes.texts("post"), keeps_nan);
   return step;
 }
 
@@ -165,6 +167,7 @@ Step without_leaking(const Operands& operands, const Attributes& attributes) {
       first(call);
       then(call);
     };
+    step.needs_finite |= !keeps_nan(names[index]);
   }
   return step;
 }

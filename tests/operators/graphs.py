@@ -4,6 +4,7 @@ Every value is float32 with its rows on axis 0. Operands are often older values,
 are used twice, are outputs, or share memory with something that is still needed.
 """
 
+from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -11,6 +12,10 @@ import numpy as np
 from tests.operators.kit import Fed, Net, f32, i64
 
 _MOST_ELEMENTS = 40_000
+
+
+class DoesNotApplyError(Exception):
+    """A move cannot go on from this value."""
 
 
 class Grower:
@@ -22,18 +27,27 @@ class Grower:
 
     def grow(self):
         """Gives the model. Its inputs are `net.feeds`, with one row."""
+        self.start()
+        moves = self.moves()
+        length = len(self.net.nodes) + self.random.integers(4, 24)
+        while len(self.net.nodes) < length or self.shapes.keys() <= self.net.feeds.keys():
+            names = [name for name, shape in self.shapes.items() if prod(shape) < _MOST_ELEMENTS]
+            x = names[-1] if self.chance(0.75) else self.pick(*names)
+            with suppress(DoesNotApplyError):
+                self.pick(*moves)(x, self.shapes[x])
+        computed = [name for name in self.shapes if name not in self.net.feeds]
+        return self.net.model(*dict.fromkeys([computed[-1], *self.some(computed)]))
+
+    def start(self):
         shape = self.pick((3, 8, 8), (8, 6, 9), (32, 8, 8), (5, 16), (12, 32), (24,), (4, 3, 4, 5))
         for _ in range(self.pick(1, 1, 2)):
             self.shapes[self.net.value(Fed(self.numbers(1, *shape)))] = shape
+
+    def moves(self):
         moves = [getattr(self, name) for name in vars(Grower) if name.startswith("with_")]
-        moves += [self.with_layer, self.with_layer, self.with_binary, self.with_activation] * 2
-        length = self.random.integers(4, 24)
-        while len(self.net.nodes) < length:
-            names = [name for name, shape in self.shapes.items() if prod(shape) < _MOST_ELEMENTS]
-            x = names[-1] if self.chance(0.75) else self.pick(*names)
-            self.pick(*moves)(x, self.shapes[x])
-        computed = [name for name in self.shapes if name not in self.net.feeds]
-        return self.net.model(*dict.fromkeys([computed[-1], *self.some(computed)]))
+        return (
+            moves + [self.with_layer, self.with_layer, self.with_binary, self.with_activation] * 2
+        )
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]

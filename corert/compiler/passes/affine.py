@@ -23,8 +23,9 @@ def fold_affine(r: Rewriter, node: Node) -> Value | None:
         weights, bias = (r.value(name) for name in layer.inputs[1:3])
         if any(name and name not in r.constants for name in layer.inputs[1:3]):
             continue
-        rank, width = r.facts.rank(x) or 1, (r.facts.shape(x) or (None,))[-1]
+        rank = r.facts.rank(x) or 1
         if layer.op == "layer_norm":
+            width = r.facts.fixed_size(x, -1)
             if (
                 layer.attributes["axis"] not in (-1, rank - 1)
                 or width is None

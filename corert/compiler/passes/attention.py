@@ -1,6 +1,6 @@
 """Fuses matmul, scale, mask, softmax and matmul into one attention step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from corert.compiler.builder import Value
 from corert.compiler.rewriter import Rewriter, either_way
 from corert.runtime.program import Node
 
-# Adding a number this low leaves no trace of the score, so adding it is the same as writing it.
+# A mask that writes a number this low over a score can join the bias: adding others leaves it low.
 _ABSORBING = -1e30
 
 
@@ -20,6 +20,8 @@ class _Scores:
     scale: float = 1.0
     biases: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
+    fill: float | None = None
+    """The largest number that a mask writes over scores."""
 
 
 def measure_scores(r: Rewriter, node: Node) -> Value | None:
@@ -30,8 +32,7 @@ def measure_scores(r: Rewriter, node: Node) -> Value | None:
     query, key = product.inputs
     if r.made_by(query, "softmax", "where"):
         return None  # This product mixes the values. Its left operand is what must not exist.
-    pairs = list(zip(r.facts.tensors(query), r.facts.tensors(key), strict=False))
-    if not pairs or any(q.rank < 3 or q.shape[:-2] != k.shape[:-2] for q, k in pairs):
+    if (r.facts.rank(query) or 0) < 3 or not r.facts.same_shape(query, key, slice(-2)):
         return None
     return r.add("concat", r.add("shape", query, end=-1), r.add("shape", key, start=-1), axis=0)
 
@@ -56,7 +57,7 @@ def fuse_attention(r: Rewriter, node: Node) -> Value | None:
         r.decline(softmax, "its input is not a scaled and masked product")
         return None
     query, key = scores.product.inputs
-    rank, depth = r.facts.rank(weights), (r.facts.shape(query) or (None,))[-1]
+    rank, depth = r.facts.rank(weights), r.facts.fixed_size(query, -1)
     ranks = {r.facts.rank(name) for name in (query, key, value)}
     if rank not in (2, 3, 4) or ranks != {rank} or depth is None or not r.facts.is_float32(query):
         r.decline(
@@ -64,12 +65,7 @@ def fuse_attention(r: Rewriter, node: Node) -> Value | None:
         )
     elif softmax.attributes["axis"] not in (-1, rank - 1):
         r.decline(softmax, "it is not over the keys")
-    elif any(
-        x.shape != y.shape
-        for x, y in zip(
-            r.facts.tensors(weights), r.facts.tensors(scores.product.outputs[0]), strict=True
-        )
-    ):
+    elif not r.facts.same_shape(weights, scores.product.outputs[0]):
         r.decline(softmax, "its mask is larger than its scores")
     elif r.uses(softmax.outputs[0]) > 1 + zero_nan or r.uses(weights) > 1:
         r.decline(softmax, "its result is also used elsewhere, or is an output")
@@ -90,9 +86,8 @@ def fuse_attention(r: Rewriter, node: Node) -> Value | None:
             *((test, guard) if zero_nan else ()),
         )
         scale = scores.scale * query_scale * key_scale
-        return r.add(
-            "attention", query, key, value, bias, scale=scale, depth=depth, zero_nan=zero_nan
-        )
+        settings = {"scale": scale, "depth": depth, "zero_nan": zero_nan, "fill": scores.fill}
+        return r.add("attention", query, key, value, bias, **settings)
     return None
 
 
@@ -106,9 +101,7 @@ def _scores(r: Rewriter, name: Value, depth: int = 4) -> _Scores | None:
     if node.op == "add":
         for inner, bias in either_way(node):
             if scores := _scores(r, inner, depth - 1):
-                return _Scores(
-                    scores.product, scores.scale, [*scores.biases, bias], [*scores.nodes, node]
-                )
+                return replace(scores, biases=[*scores.biases, bias], nodes=[*scores.nodes, node])
         return None
     condition, *branches = node.inputs
     for kept in 0, 1:
@@ -119,10 +112,9 @@ def _scores(r: Rewriter, name: Value, depth: int = 4) -> _Scores | None:
             and (scores := _scores(r, branches[kept], depth - 1))
         ):
             branches[kept] = r.constant(0, np.float32)
-            bias = r.add("where", condition, *branches)
-            return _Scores(
-                scores.product, scores.scale, [*scores.biases, bias], [*scores.nodes, node]
-            )
+            biases = [*scores.biases, r.add("where", condition, *branches)]
+            fill = max(fill, scores.fill or fill)
+            return replace(scores, biases=biases, nodes=[*scores.nodes, node], fill=fill)
     return None
 
 
@@ -131,7 +123,7 @@ def _scaled(r: Rewriter, name: Value) -> tuple[Value, float, list[Node]]:
     base, scale, nodes = r.unscaled(name)
     node = r.made_by(base, "mul", "div")
     for x, other in either_way(node) if node else ():
-        number = r.fixed_value(other, r.producers)
+        number = r.fixed_value(other)
         if node and number is not None and number.shape in ((), (1,)) and number:
             return x, scale * number.item() ** (1 if node.op == "mul" else -1), [*nodes, node]
     return base, scale, nodes

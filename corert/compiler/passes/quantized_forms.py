@@ -142,9 +142,8 @@ def _static_product(r: Rewriter, node: Node) -> Value | None:
         return None
     product, weights = found
     x, _, given, _ = product.inputs
-    zero = (
-        r.value(given) if given else next((np.zeros((), t.dtype) for t in r.facts.tensors(x)), None)
-    )
+    dtype = r.facts.dtype(x)
+    zero = r.value(given) if given or dtype is None else np.zeros((), dtype)
     if zero is None or not (grid := Grid.of(np.ones((), np.float32), zero)):
         return None
     r.absorb(product)

@@ -64,7 +64,7 @@ def _giving_levels(r: Rewriter, layer: Node, grid: Grid) -> Value | None:
         r.made_by(extras[-1], "dequantize") if extras and post[-1][:2] == ("add", 1.0) else None
     )
     residual_grid = grid_of(r, residual)
-    if residual and residual_grid and _alike(r, layer.outputs[0], extras[-1]):
+    if residual and residual_grid and r.facts.same_shape(layer.outputs[0], extras[-1]):
         post, extras = post[:-1], (residual.inputs[0],)
         r.absorb(residual)
     if any(name not in OWN_ACTIVATIONS for name, _, _ in post):
@@ -84,7 +84,7 @@ def _adding_levels(r: Rewriter, total: Node, grid: Grid) -> Value | None:
             and residual_grid
             and own is not other
             and r.uses(left) == 1
-            and _alike(r, left, right)
+            and r.facts.same_shape(left, right)
         ):
             r.absorb(layer, own, other, total)
             grids = {
@@ -94,11 +94,6 @@ def _adding_levels(r: Rewriter, total: Node, grid: Grid) -> Value | None:
             }
             return r.add(layer.op, *layer.inputs, other.inputs[0], **layer.attributes | grids)
     return None
-
-
-def _alike(r: Rewriter, left: Value, right: Value) -> bool:
-    shapes = [[x.shape for x in r.facts.tensors(name)] for name in (left, right)]
-    return bool(shapes[0]) and shapes[0] == shapes[1]
 
 
 def _levels_layer(r: Rewriter, dequantize: Node | None) -> Node | None:

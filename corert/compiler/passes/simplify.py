@@ -15,18 +15,15 @@ def simplify(r: Rewriter, node: Node) -> Value | None:
 
 
 def _cast(r: Rewriter, node: Node) -> Value | None:
-    x, result = r.facts.tensors(node.inputs[0]), r.facts.tensors(node.outputs[0])
-    if not x or not result:
+    given, wanted = r.facts.dtype(node.inputs[0]), r.facts.dtype(node.outputs[0])
+    if given is None or wanted is None:
         return None
-    return (
-        node.inputs[0]
-        if x[0].dtype == result[0].dtype
-        else r.add("cast", node.inputs[0], dtype=result[0].dtype.name)
-    )
+    return node.inputs[0] if given == wanted else r.add("cast", node.inputs[0], dtype=wanted.name)
 
 
 def _zero_like(r: Rewriter, node: Node) -> Value | None:
-    return next((r.constant(0, x.dtype) for x in r.facts.tensors(node.inputs[0])), None)
+    dtype = r.facts.dtype(node.inputs[0])
+    return None if dtype is None else r.constant(0, dtype)
 
 
 def _transpose(r: Rewriter, node: Node) -> Value | None:
@@ -35,7 +32,7 @@ def _transpose(r: Rewriter, node: Node) -> Value | None:
         inner
         and axes
         and len(inner.attributes["axes"] or ()) == len(axes)
-        and r.facts.tensors(node.outputs[0])
+        and r.facts.rank(node.outputs[0])
     ):
         order = tuple(inner.attributes["axes"][axis] for axis in axes)
         return (
@@ -52,13 +49,13 @@ def _reshape(r: Rewriter, node: Node) -> Value | None:
     merge = swap and swap.attributes["axes"] == (0, 2, 1) and r.made_by(swap.inputs[0], "reshape")
     if not merge:
         return None
-    before, merged, after = (
-        r.facts.tensors(name) for name in (merge.inputs[0], merge.outputs[0], node.outputs[0])
+    before, merged, after = map(
+        r.facts.symbolic_shape, (merge.inputs[0], merge.outputs[0], node.outputs[0])
     )
-    if not (before and merged and after and before[0].rank == 4) or not all(
-        x.shape[2:] == y.shape[1:] and z.shape == (*x.shape[:2], x.shape[3], x.shape[2])
-        for x, y, z in zip(before, merged, after, strict=True)
-    ):
+    if not (before and merged and after) or (len(before), len(merged), len(after)) != (4, 3, 4):
+        return None
+    swapped = (*before[2:], *before[:2], before[3], before[2])
+    if not r.facts.sizes.assume(*zip((*merged[1:], *after), swapped, strict=True)):
         return None
     return r.add("transpose", merge.inputs[0], axes=(0, 1, 3, 2))
 

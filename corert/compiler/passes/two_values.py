@@ -54,10 +54,10 @@ def _compared(r: Rewriter, node: Node, channels: int, rank: int) -> Bits | None:
     limit = r.value(test.inputs[1]) if test else None
     if not test or limit is None or passed is None or failed is None:
         return None
-    thresholds, shape = _thresholds(test.op, limit, channels, rank), r.facts.shape(test.inputs[0])
-    if thresholds is None or not shape or (len(shape), shape[1]) != (rank, channels):
+    thresholds, source = _thresholds(test.op, limit, channels, rank), test.inputs[0]
+    if thresholds is None or r.facts.rank(source) != rank:
         return None
-    if shape != r.facts.shape(result):
+    if r.facts.fixed_size(source, 1) != channels or not r.facts.same_shape(source, result):
         return None
     middle, half = (passed + failed) / 2, (passed - failed) / 2
     return Bits(test.inputs[0], test.op.removesuffix("_equal"), thresholds, middle, half, [test])
@@ -86,7 +86,7 @@ def _estimated(r: Rewriter, add: Node, inner: _Inner) -> Bits | None:
     for difference, added in either_way(add):
         sub = r.made_by(difference, "sub")
         bits = inner(sub.inputs[0]) if sub and sub.inputs[1] == added else None
-        if sub and bits and r.facts.shape(sub.inputs[0]) == r.facts.shape(add.outputs[0]):
+        if sub and bits and r.facts.same_shape(sub.inputs[0], add.outputs[0]):
             return (
                 bits if {bits.middle + bits.half, bits.middle - bits.half} <= {-1, 0, 1} else None
             )

@@ -114,7 +114,8 @@ def _common_layout(operands: Sequence[Tensor]) -> tuple[Shape, Shape | None]:
 def unary(function: str, b: Binder, x: Tensor, *, alpha: float = 0.0, beta: float = 0.0) -> Tensor:
     attributes: dict[str, Any] = {"function": function, "alpha": float(alpha), "beta": float(beta)}
     shape, order = _common_layout([x])
-    if function in _FASTER_ON_ONEDNN and x.dtype == np.float32 and x.size >= _ONEDNN_FROM_ELEMENTS:
+    faster = function in _FASTER_ON_ONEDNN and x.size >= _ONEDNN_FROM_ELEMENTS
+    if faster and x.dtype == np.float32 and b.expects_finite(x):
         dense = b.arrange(x, order)
         flat = b.step("activation", [dense.view([x.size], [1])], [x.size], x.dtype, **attributes)
         return flat.view(shape, dense.strides)

@@ -110,9 +110,13 @@ def attention(
     scale: float,
     depth: int,
     zero_nan: bool,
+    fill: float | None = None,
     bias_heads: int = 1,
 ) -> Tensor:
-    """softmax(scale * query @ transposed_key + bias) @ value. `offsets` makes it packed."""
+    """softmax(scale * query @ transposed_key + bias) @ value. `offsets` makes it packed.
+
+    A bias at or below `fill` takes the place of its score.
+    """
     rank = query.rank
     if query.shape[-1] != depth or rank > 4:
         raise ValueError(f"attention takes heads of size {depth}, not {list(query.shape)}")
@@ -130,6 +134,7 @@ def attention(
     if bias is not None and (bias.size == 0 or (bias.known and not bias.value.any())):
         bias = None
     shape = (*batch, query.shape[2], value.shape[3])
+    optional: dict[str, Any] = {} if fill is None else {"fill": fill}
     # With tokens outside heads, merging the heads afterwards costs nothing.
     output = b.step(
         "attention",
@@ -141,6 +146,7 @@ def attention(
         scale=scale,
         zero_nan=zero_nan,
         bias_heads=bias_heads,
+        **optional,
     )
     return b.reshape(output, shape[4 - max(x.rank for x in groups) :])
 

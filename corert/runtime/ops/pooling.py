@@ -76,7 +76,7 @@ def pool_indices(
 def _pool(b: Binder, x: Tensor, kind: str, kernel: Shape, placement: Placement) -> Tensor:
     order, shape = channels_last(x.rank), x.shape[:2] + placement.outputs
     return b.step(
-        "pool",
+        "max_pool" if kind == "max" and x.dtype == np.float32 else "pool",
         [b.arrange(x, order)],
         shape,
         x.dtype,

@@ -17,7 +17,7 @@ FIRST_EXTRA = 3
 """A layer's inputs are its data, weights and bias, and then the extras."""
 
 _ONEDNN_KERNELS = ("convolution", "deconvolution", "dense")
-_ONEDNN_HIDES_NAN = ("clip", "hard_sigmoid", "max", "min")
+_ONEDNN_NEEDS_FINITE = (*ACTIVATIONS.difference(["linear"]), "prelu", "max", "min")
 _OWN_EPILOGUE_LACKS = ("abs", "elu", "mish", "softplus", "tanh")
 OWN_ACTIVATIONS = ACTIVATIONS.difference(_OWN_EPILOGUE_LACKS)
 
@@ -60,9 +60,11 @@ def emit_layer(b: Binder, layer: Layer, post: Sequence[PostOp], extras: Sequence
     output = None
     lacking: Sequence[str] = _OWN_EPILOGUE_LACKS
     if layer.kernel in _ONEDNN_KERNELS:
-        lacking = () if b.finite else _ONEDNN_HIDES_NAN
+        lacking = () if b.expects_finite(layer.operands[0]) else _ONEDNN_NEEDS_FINITE
     while remaining and remaining[0][0] not in lacking:
         name, alpha, beta = remaining[0]
+        if (name, alpha) == ("leaky_relu", 0):  # oneDNN would take it for ReLU, even at infinity.
+            break
         if name not in ACTIVATIONS:
             extra = waiting[0]
             if extra.dtype != layer.dtype:

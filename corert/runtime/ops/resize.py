@@ -154,6 +154,12 @@ def _nearest(at: np.ndarray, axis: _Axis, mode: str) -> np.ndarray:
 
 def _taps(at: np.ndarray, axis: _Axis, how: Resizing) -> tuple[np.ndarray, np.ndarray]:
     """The input positions that each output position reads, and their weights."""
+    if how.mode == "linear" and not how.antialias:
+        # These are ONNX Runtime's taps at the edges, where NaN spreads through a weight of zero.
+        inside = at.astype(np.float64).clip(0, axis.size - 1)[:, None]
+        pairs = np.minimum(np.floor(inside) + np.arange(2), axis.size - 1)
+        shares = np.where(inside == axis.size - 1, 0.5, 1 - np.abs(pairs - inside))
+        return pairs.astype(np.int64), shares
     narrowing = min(float(axis.scale), 1) if how.antialias else 1
     reach = int(np.ceil((2 if how.mode == "cubic" else 1) / narrowing))
     centers = at.astype(np.float64).clip(-reach, axis.size + reach)[:, None]
@@ -166,6 +172,13 @@ def _taps(at: np.ndarray, axis: _Axis, how: Resizing) -> tuple[np.ndarray, np.nd
         weights = np.maximum(1 - away, 0)
     if how.exclude_outside:
         weights *= (places >= 0) & (places < axis.size)
+    if how.antialias:
+        # A tap of no weight would spread NaN. It shares the work of the heaviest instead.
+        heaviest = np.take_along_axis(places, weights.argmax(1)[:, None], 1)
+        places = np.where(weights, places, heaviest)
+        sharing = places == heaviest
+        share = weights.max(1, keepdims=True) / sharing.sum(1, keepdims=True)
+        weights = np.where(sharing, share, weights)
     total = weights.sum(1, keepdims=True)
     return places.clip(0, axis.size - 1).astype(np.int64), weights / np.where(total, total, 1)
 
