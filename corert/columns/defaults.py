@@ -11,7 +11,7 @@ from corert.errors import ModelError, RefusedError
 from corert.models import ModelFiles
 from corert.models import architecture as stated
 from corert.models.graph import endings
-from corert.models.layers import activation_named
+from corert.models.layers import Normalize, activation_named
 from corert.models.original import original_of
 from corert.models.sentence import (
     Modules,
@@ -122,10 +122,9 @@ def embedding_defaults(
     else:
         usual = [*POOLED_OUTPUTS, *by_token, "pooler_output"]
     spec = one_output(options, outputs, usual, "embed")
-    if spec.name == "sentence_embedding":
+    if spec.name == "sentence_embedding" or (modules.pooling and len(spec.shape or "...") != 3):
+        _check_whole(options, spec, modules)
         modules = modules_in_graph(source)
-        if modules.normalizes and options.normalize is False:
-            raise RefusedError("The graph itself normalises its vectors. Leave --normalize out.")
     if options.pooling or modules.pooling:
         return spec.name, modules
     if stated.is_projected(files) and spec.name not in (*POOLED_OUTPUTS, *options.model_output):
@@ -136,6 +135,21 @@ def embedding_defaults(
     if len(spec.shape or ()) != 3:
         return spec.name, modules
     return spec.name, replace(modules, pooling=(_usual_pooling(files, pools_itself),))
+
+
+def _check_whole(options: ScoringOptions, spec: TensorSpec, modules: Modules) -> None:
+    """An output that the graph has pooled itself stands for all of the modules."""
+    if options.pooling or options.model_output:
+        return
+    widths = [len(layer.weight) for layer in modules.layers if not isinstance(layer, Normalize)]
+    width = (spec.shape or ("?",))[-1]
+    if spec.name == "pooler_output" or (widths and isinstance(width, int) and width != widths[-1]):
+        raise ModelError(
+            f"The graph's {spec.name!r} is not what the modules of modules.json give. Export the "
+            "model with an output for each token, or choose that output with --model-output."
+        )
+    if modules.normalizes and options.normalize is False:
+        raise RefusedError("The graph itself normalises its vectors. Leave --normalize out.")
 
 
 def _usual_pooling(files: ModelFiles, pools_itself: bool) -> str:
@@ -217,7 +231,7 @@ def _settings_source(options: ScoringOptions, files: ModelFiles, task: str) -> M
     try:
         original = original_of(files, f"--{option}")
     except ModelError:
-        if getattr(options, option):
+        if getattr(options, option) or set(options.model_output) & set(POOLED_OUTPUTS):
             return files
         raise
     return original if original and fits(original) else files

@@ -38,6 +38,7 @@ def task_of_model(options: ScoringOptions, files: ModelFiles, model: Signature) 
         return "classify"
     if files.path("labels.json") and not options.model_output:
         return "classify"
+    embeds = embeds or (bool(files.path("modules.json")) and not options.model_output)
     return "embed" if stated == "embed" and embeds else "raw"
 
 

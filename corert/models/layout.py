@@ -1,6 +1,6 @@
 """Which of a folder's or a repository's files make up the model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -67,12 +67,14 @@ IN_EXPORT_DIGEST = (
 _PICKLES = ("*.bin", "*.pt", "*.pth", "*.ckpt", "*.pkl", "*.joblib")
 
 
-def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
+def matching(names: Iterable[str], patterns: Collection[str]) -> list[str]:
     """As in a shell, a star does not cross a slash."""
+    globs = [pattern for pattern in patterns if "*" in pattern]
     return sorted(
         name
         for name in names
-        if any(name.count("/") == p.count("/") and fnmatchcase(name, p) for p in patterns)
+        if name in patterns
+        or any(name.count("/") == p.count("/") and fnmatchcase(name, p) for p in globs)
     )
 
 

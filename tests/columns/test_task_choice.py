@@ -73,6 +73,31 @@ def test_a_chat_template_is_not_passed_over(tmp_path):
         Scorer(model)(TEXTS)
 
 
+def pooled_by_itself(folder, output):
+    graph = f"""g (int64[n,t] input_ids) => (float[n,4] {output}) {{
+        tokens = Gather(w, input_ids) {output} = ReduceSum<keepdims=0>(tokens, axis) }}"""
+    kinds = enumerate(["Transformer", "Pooling", "LSTM" if "sentence" in output else "Dropout"])
+    modules = [
+        {"type": f"sentence_transformers.models.{kind}", "path": "1_Pooling" * (n == 1)}
+        for n, kind in kinds
+    ]
+    files = {"modules.json": modules, "1_Pooling/config.json": {"pooling_mode": "cls"}}
+    files["tokenizer.json"] = tiny.tokenizer().to_str()
+    return tiny.save(folder, graph, {"w": (len(tiny.WORDS), 4), "axis": [1]}, files)
+
+
+@pytest.mark.parametrize("output", ["sentence_embedding", "vector"])
+def test_a_graph_that_holds_every_module_is_taken_at_its_word(tmp_path, output):
+    model = pooled_by_itself(tmp_path, output)
+    expected = [tiny.alone(model, input_ids=ids)[0] for ids in ([2, 6, 7, 3], [2, 8, 3])]
+    tiny.assert_close(Scorer(model)(TEXTS)["embedding"].to_pylist(), expected)
+
+
+def test_berts_pooler_is_not_the_embedding_of_sentence_transformers(tmp_path):
+    with pytest.raises(RefusedError, match="an output for each token"):
+        Scorer(pooled_by_itself(tmp_path, "pooler_output"))(TEXTS)
+
+
 def picture_encoder(folder, architecture, kind):
     graph = """g (float[n,3,2,2] pixel_values) => (float[n,3,4] last_hidden_state) {
         last_hidden_state = Reshape(pixel_values, shape) }"""
