@@ -85,7 +85,7 @@ def load_transformers(source: Path, target: Path, tower: str) -> tuple[Any, Exam
     architecture = (config.architectures or [""])[0]
     safe = {"config": config, "use_safetensors": True, "trust_remote_code": False}
     has_head = architecture.endswith(_HEADS) and not has_pooling_module(source)
-    named = has_head or architecture.endswith(_ONE_TOWER)
+    named = has_head or architecture.endswith((*_ONE_TOWER, "EncoderModel"))
     model, loading = getattr(transformers, architecture if named else "AutoModel").from_pretrained(
         source, dtype=torch.float32, output_loading_info=True, **safe
     )
