@@ -26,7 +26,7 @@ from corert.columns.kept import ERROR, check_names, has_earlier_errors, kept_col
 from corert.columns.options import ScoringOptions
 from corert.columns.plan import make_plan, with_rows_first
 from corert.columns.runner import Runner
-from corert.columns.task_choice import class_scores, task_of_files
+from corert.columns.task_choice import class_scores, task_of_files, task_of_model
 from corert.models import ModelFiles, locate
 from corert.precision.error import PROBABILITIES
 from corert.runtime.mix import Mix
@@ -136,9 +136,12 @@ class BoundScorer:
         self._runner = Runner(options, files)
         model = self._runner.describe()
         digest = files.source_digest or model.digest
-        if not as_before and (scores := class_scores(options, files, model)):
-            model = self._runner.drop_last_layer(scores)
-        return model, digest
+        if as_before:
+            return model, digest
+        # A model that is refused for its task must not be refused first for a column.
+        task_of_model(options, files, model)
+        scores = class_scores(options, files, model)
+        return self._runner.drop_last_layer(scores) if scores else model, digest
 
     @property
     def files(self) -> ModelFiles:

@@ -42,6 +42,13 @@ def test_a_task_that_corert_lacks_is_refused_by_name(tmp_path, capfd, architectu
     assert "Exporting" not in capfd.readouterr().err
 
 
+def test_a_graph_of_both_towers_is_refused_by_name(tmp_path):
+    graph = """g (int64[n,t] input_ids, float[n,3] pixel_values) => (float[n,3] y) {
+        y = Neg(pixel_values) }"""
+    with pytest.raises(RefusedError, match="zero-shot"):
+        Scorer(tiny.save(tmp_path, graph))(pa.table({"image": [b""]}))
+
+
 @pytest.mark.parametrize("task", [*dict.fromkeys(LATER.values()), "zero-shot"])
 def test_such_a_task_cannot_be_asked_for(task):
     with pytest.raises(RefusedError, match=f"the task {task} yet"):
