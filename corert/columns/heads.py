@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from corert.columns.arrays import equal_lists, from_numpy, lists
+from corert.columns.arrays import equal_lists, from_numpy, lists, take_or_null
 from corert.columns.batch import Batch, Findings
 from corert.columns.options import ScoringOptions
 from corert.columns.selection import listed
@@ -125,7 +125,12 @@ class RawHead:
             flat = from_numpy(values.astype(spec.dtype, copy=False))
             if spec.name == self._label:
                 flat = self._classes.take(flat)
-            if _is_scalar(sizes):
+            misfits = _fail_misfits(spec, sizes, output, batch, findings)
+            if _is_scalar(sizes) and misfits.any():
+                starts = output.offsets[:-1] if ragged else np.arange(rows)
+                starts = starts * int(np.prod(values.shape[1:]))
+                columns.append(take_or_null(flat, np.where(misfits, -1, starts)))
+            elif _is_scalar(sizes):
                 columns.append(flat)
             elif ragged:
                 columns.append(lists(flat, output.offsets * int(np.prod(values.shape[1:]))))
@@ -137,6 +142,32 @@ class RawHead:
                     shapes[:, 0] = np.diff(output.offsets)
                 columns.append(equal_lists(from_numpy(shapes), rows))
         return columns
+
+
+def _fail_misfits(
+    spec: TensorSpec, sizes: list[int] | None, output: Any, batch: Batch, findings: Findings
+) -> np.ndarray:
+    """Which rows lack the declared shape. Past an op such as NonZero, nothing has proven it."""
+    misfits = np.zeros(len(batch.rows), bool)
+    if sizes is None:
+        return misfits
+    ragged = isinstance(output, Ragged)
+    lengths = np.diff(output.offsets) if ragged else None
+    for length in [None] if lengths is None else set(lengths.tolist()):
+        real: Any = [length, *output.values.shape[1:]] if ragged else list(output.shape[1:])
+        if len(real) == len(sizes):
+            fits = all(size in (-1, found) for size, found in zip(sizes, real, strict=True))
+        else:
+            fits = -1 in sizes or np.prod(real) == np.prod(sizes)
+        if not fits:
+            rows = lengths == length if ragged else ~misfits
+            misfits |= rows
+            findings.fail(
+                batch.rows[rows],
+                f"The model declares {spec}, and gave a row of shape {real}. "
+                "Export it with that size left free.",
+            )
+    return misfits
 
 
 def _is_scalar(sizes: list[int] | None) -> bool:

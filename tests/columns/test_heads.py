@@ -96,6 +96,16 @@ def test_an_output_without_a_batch_axis_is_all_one_rows(tmp_path):
     assert results["y"] == [[0, 0, 0, 2], [0, 1], []]
 
 
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_row_that_belies_the_declared_shape_is_an_error(tmp_path, size):
+    graph = f"""g (float[1,3] x) => (int64[1,{size}] y) {{
+        row = Squeeze(x, first) y = NonZero(row) }}"""
+    model = tiny.save(tmp_path, graph, {"first": [0]})
+    results = score(model, [[0, 5, 0], [1, 0, 3], [0, 0, 0]])
+    assert results["y"] == ([1, None, None] if size == 1 else [None, [0, 2], None])
+    assert "gave a row of shape [0]" in results["error"][2]
+
+
 def test_a_shape_with_two_free_sizes_gets_a_column(tmp_path):
     results = Scorer(tiny.identity(tmp_path, "n,a,b"))(pa.table({"v": [[[1, 2]], [[1], [2]]]}))
     assert results["y_shape"].to_pylist() == [[1, 2], [2, 1]]
