@@ -20,7 +20,7 @@ from corert.columns.batch import Batch, Findings
 from corert.columns.classify import ClassifyHead
 from corert.columns.defaults import library_defaults
 from corert.columns.early_checks import EarlyChecks
-from corert.columns.functions import find_function
+from corert.columns.functions import find_function, function_digest
 from corert.columns.hooks import Hook
 from corert.columns.kept import ERROR, check_names, has_earlier_errors, kept_columns
 from corert.columns.options import ScoringOptions
@@ -142,6 +142,11 @@ class BoundScorer:
         task_of_model(options, files, model)
         scores = class_scores(options, files, model)
         return self._runner.drop_last_layer(scores) if scores else model, digest
+
+    def function_digests(self) -> dict[str, Any]:
+        """The fingerprint's entries for the user's functions, in today's format."""
+        hooks = {h.name: function_digest(h.function) for h in (self._before, self._after) if h}
+        return _plain_settings(hooks | {"custom_ops": self._runner.custom_digests({}) or None})
 
     @property
     def files(self) -> ModelFiles:

@@ -86,9 +86,12 @@ class Binder:
         vectors = vector_columns(settings.output_schema, bound.kept_columns)
         # A header is plainly one where the user or the model names a column, or files repeat it.
         named = self.spec.column or self.spec.preprocess or any(self.spec.keep or ())
-        is_guess = not named and len(bound.model_columns) == 1
+        settled = (
+            self.current.input_schema.names if self.current and not self.spec.overwrite else []
+        )
+        is_guess = not named and len(bound.model_columns) == 1 and len(self.catalog.files) == 1
         for file, layout in zip(files, layouts, strict=True):
-            if layout.doubt and is_guess and len(self.catalog.files) == 1:
+            if layout.doubt and is_guess and layout.schema.names != settled:
                 raise RefusedError(layout.doubt)
             if reason := null_vector(file.name, layout, vectors):
                 raise NullVectorError(reason)

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 def with_precision(spec: JobSpec, prepared: "Prepared", ledger: Ledger | None) -> "Prepared":
     """The ledger's choice for these settings, else a new one. The first commit records that."""
     settings = prepared.settings
-    settings = ledger.settings.get(settings.key, settings) if ledger else settings
     if settings.precision is None:
         needed = set(prepared.bound.model_columns)
         schema = pa.schema(field for field in prepared.read_schema if field.name in needed)

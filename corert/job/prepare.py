@@ -17,7 +17,12 @@ from corert.job.planner import Describe, Inputs, Plan, plan_work
 from corert.job.row_keys import RowKeys
 from corert.job.sequences import Sequences
 from corert.job.spec import JobSpec
-from corert.job.upgrade import with_todays_identities, wrong_results
+from corert.job.upgrade import (
+    false_shape,
+    with_todays_digests,
+    with_todays_identities,
+    wrong_results,
+)
 from corert.job.vanished import (
     Vanished,
     held_by_path,
@@ -102,13 +107,15 @@ class _Preparation:
             if (bound := self._binder.as_before(settings)) is None:
                 continue
             fingerprint = self._binder.fingerprint(bound)
-            if fixed and bound.outdated:
-                raise wrong_results(self._output, bound.outdated)
-            if fixed and fingerprint != fixed.fingerprint:
+            same = fingerprint == settings.fingerprint
+            wrong = bound.outdated or (false_shape(settings, bound) if same else None)
+            if fixed and wrong:
+                raise wrong_results(self._output, wrong)
+            if fixed and not same:
                 raise self._other_settings(fixed, fingerprint)
-            if fingerprint == settings.fingerprint and not bound.outdated:
+            if same and not wrong:
                 try:
-                    return self._go_on(bound, settings)
+                    return self._go_on(bound, with_todays_digests(settings, bound))
                 except MisfitError:
                     if fixed:
                         raise

@@ -110,8 +110,9 @@ class Runner:
                 self._totals.changed.add(change.path)
                 continue
             self._prepared = prepared
-            if prepared.amended:
-                output.amend(parts=prepared.amended)
+            settings = prepared.settings
+            if prepared.amended or output.ledger.settings.get(settings.key, settings) != settings:
+                output.amend([settings], prepared.amended)
             if prepared.plan.spans:
                 try:
                     self._score(output, prepared)

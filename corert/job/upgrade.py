@@ -1,7 +1,11 @@
-"""Goes on from an output of the first release, which knew an input file by size and time alone."""
+"""Goes on from an output of the first release, whose ledger knows less than today's."""
 
+import json
 from dataclasses import replace
 
+import pyarrow as pa
+
+from corert.columns.bound import BoundScorer
 from corert.errors import RefusedError
 from corert.job.catalog import Catalog
 from corert.job.sequences import history_mark
@@ -15,6 +19,20 @@ def wrong_results(output: str, reason: str) -> RefusedError:
         f"{output} holds wrong results from an earlier corert. {reason} "
         "Give --overwrite to score it all again."
     )
+
+
+def with_todays_digests(settings: Settings, bound: BoundScorer) -> Settings:
+    """The first release knew an installed function by name alone, and others by their bytecode."""
+    return replace(settings, fingerprint=settings.fingerprint | bound.function_digests())
+
+
+def false_shape(settings: Settings, bound: BoundScorer) -> str | None:
+    """The first release took some sizes for fixed that depend on the input."""
+    for field in bound.result_schema:
+        index = settings.output_schema.get_field_index(field.name)
+        if index < 0 or _fixed_sizes(settings.output_schema.field(index)) > _fixed_sizes(field):
+            return f"It gives {field.name!r} a fixed shape, but that depends on the input."
+    return None
 
 
 def with_todays_identities(
@@ -52,3 +70,9 @@ def with_todays_identities(
 
     new = [replace(part, extents=tuple(map(updated, part.extents))) for part in parts]
     return [part for part, old in zip(new, parts, strict=True) if part != old]
+
+
+def _fixed_sizes(field: pa.Field) -> int:
+    """How many of a row's sizes the field states. One that is no list states its only size."""
+    shape = json.loads((field.metadata or {}).get(b"shape", "[]"))
+    return sum(size != -1 for size in shape) if field.type.num_fields else 1

@@ -19,6 +19,7 @@ from corert.job.sampling import Sampler
 from corert.job.spec import make_spec
 from corert.precision import search
 from corert.storage.folder import Folder
+from corert.storage.lease import Lease
 from tests.graphs import noise
 from tests.job.kit import Job
 from tests.precision.kit import (
@@ -175,7 +176,7 @@ def test_a_crash_at_any_write_of_the_move_loses_and_mixes_nothing(job, tmp_path)
     shutil.copytree(job.output, tmp_path / "before")
 
     def run(writes):
-        count, lock = itertools.count(), threading.Lock()
+        count, lock = itertools.count(), threading.RLock()
 
         def mortal(method):
             def call(folder, name, *more, **options):
@@ -188,8 +189,9 @@ def test_a_crash_at_any_write_of_the_move_loses_and_mixes_nothing(job, tmp_path)
             return call
 
         with ExitStack() as stack:
-            for name in ("put", "move", "delete"):
-                stack.enter_context(patch.object(Folder, name, mortal(getattr(Folder, name))))
+            for owner, names in ((Folder, ("put", "move", "delete")), (Lease, ("put", "_delete"))):
+                for name in names:
+                    stack.enter_context(patch.object(owner, name, mortal(getattr(owner, name))))
             stack.enter_context(patch("corert.job.flight.FlightRecorder.note"))
             stack.enter_context(suppress(Crash))
             return job.score()

@@ -102,8 +102,19 @@ def far_dates(folder):
     return {"column": "f*"}
 
 
+def false_shape(folder):
+    graph = """g (float[n,t] x) => (float[n,2,frames] y) {
+        channel = Unsqueeze(x, one)
+        y = Conv<strides=[100], pads=[1,1]>(channel, w)
+    }"""
+    tiny.save(folder / "model", graph, {"one": [1], "w": (2, 1, 3)})
+    write(folder / "in/a.parquet", pa.table({"x": [[1.0] * 500]}))
+    return {}
+
+
 def main(python):
-    for build in (table, function, sequences, text, pictures, sigmoid_twice, far_dates):
+    sound = table, function, sequences, text, pictures
+    for build in (*sound, sigmoid_twice, far_dates, false_shape):
         folder = ROOT / build.__name__
         job = {"input": "in", "output": "scores", "model": "model"} | build(folder)
         (folder / "job.yaml").write_text(yaml.safe_dump(job))

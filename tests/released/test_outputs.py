@@ -79,6 +79,15 @@ def test_a_changed_function_is_still_noticed(tmp_path):
     assert "postprocess was changed" in job.run(status=2)["failure"]
 
 
+def test_after_one_run_a_function_counts_as_it_does_in_a_new_output(tmp_path):
+    job = Released(tmp_path, "function")
+    job.run()
+    job.scores.rename(job.folder / "old")
+    job.run()
+    old, new = (Ledger.read(Folder(one)).current for one in (job.folder / "old", job.scores))
+    assert old.fingerprint["postprocess"] == new.fingerprint["postprocess"]
+
+
 def test_a_key_goes_on_from_the_stored_rows(tmp_path):
     job = Released(tmp_path, "sequences")
     write(job.folder / "in/2.parquet", pa.table({"user": ["a"], "x": [1.0]}))
@@ -122,3 +131,10 @@ def test_wrong_results_are_refused_with_the_reason_and_overwritten(
     job.run("--overwrite")
     assert job.column(column)[-1] == right
     assert job.run()["scored"] == 0
+
+
+def test_a_false_recorded_shape_does_not_go_on(tmp_path):
+    job = Released(tmp_path, "false_shape")
+    assert "'y' a fixed shape" in job.run(status=2)["failure"]
+    job.run("--overwrite")
+    assert pq.read_schema(*job.parts()).field("y").metadata[b"shape"] == b"[2, -1]"
