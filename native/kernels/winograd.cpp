@@ -12,8 +12,8 @@ namespace corert::winograd {
 namespace {
 
 constexpr int kTaps = 9, kPixels = kOutputs * kOutputs;
-// Every output of a tile errs by up to about 5e-7 of the largest, taken as vectors over filters.
-constexpr float kMostSpread = 64;
+// Every output of a tile errs by up to about 2e-6 of the largest, taken as vectors over filters.
+constexpr float kMostSpread = 32;
 
 bool is_even(const Layer& kernel, Layer::Place tile, const Layer::Pixels& pixels, int64_t count) {
   alignas(64) float squares[kPixels];

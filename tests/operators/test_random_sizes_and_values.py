@@ -133,6 +133,9 @@ def compare(seed):
     proto = grower.grow()
     run = reference(with_sticky_maxima(proto))
     model = backend.prepare(proto, threads=1 + (seed % 8 == 0)).model
+    if seed % 4 == 1:
+        convolution, product = grower.pick("winograd", "sparse"), grower.pick("gemm", "sparse")
+        model.workspace.preferences = {"Conv": (convolution,), "MatMul": (product,)}
     program = model.program
     assert not program.guards or program.guards.hold(program.example_shapes)
     seen = {"rows alone" if program.rows.obstacle else "rows together"}
