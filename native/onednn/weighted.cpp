@@ -1,6 +1,7 @@
 // Layers with weights and a chain of post-ops.
 // Operands: input, weights, bias or none, output, and then one for each binary post-op.
 #include <algorithm>
+#include <cfenv>
 #include <mutex>
 #include <set>
 
@@ -55,6 +56,36 @@ dnnl::post_ops post_ops(const Operands& operands, const Attributes& attributes,
   return chain;
 }
 
+// oneDNN's other implementations run their post-ops as compiled C++.
+bool generates_post_ops(const dnnl::primitive_desc_base& descriptor,
+                        const std::vector<std::string>& post) {
+  const std::string name = descriptor.impl_info_str();
+  const bool dense = descriptor.get_kind() == dnnl::primitive::kind::inner_product;
+  return name.starts_with("jit") || name.starts_with("br") ||
+         (dense && name.ends_with("gemm:jit") && std::ranges::all_of(post, is_activation));
+}
+
+// Compiled post-ops can drop NaN without an invalid operation, so the operands are searched for it.
+void flag_nan_in_operands(Step& step, const Operands& operands, bool adds_to_output) {
+  std::vector<std::pair<size_t, int64_t>> searched;
+  for (size_t index = 0; index < operands.size(); ++index) {
+    const bool is_read = index == 1 ? !step.packing.pack : index != 3 || adds_to_output;
+    if (is_read && operands[index].is<float>())
+      searched.emplace_back(index, operands[index].size());
+  }
+  step.run = [=, run = step.run](const Call& call) {
+    int found = 0;
+    for (const auto& [index, size] : searched) {
+      const float* values = call.at<float>(index);
+      for (int64_t at = 0; at < size; ++at) found |= values[at] != values[at];
+    }
+    if (found)
+      std::feraiseexcept(FE_INVALID);
+    else
+      run(call);
+  };
+}
+
 // `make(input, weights, bias, output, attributes)` gives the primitive descriptor. A
 // `usual_batch` of 0 pins no layout.
 template <class Make>
@@ -99,7 +130,10 @@ Step weighted_step(const Operands& operands, const Attributes& attributes, int64
   arguments.push_back({DNNL_ARG_WEIGHTS, 1, chosen.weights_desc()});
   Step step = primitive_step(chosen, arguments);
   if (pack) step.packing = reorder_packing(given, chosen.weights_desc());
-  step.needs_finite = !std::ranges::all_of(attributes.texts("post"), keeps_nan);
+  const auto post = attributes.texts("post");
+  step.needs_finite = !std::ranges::all_of(post, keeps_nan);
+  if (step.needs_finite && !generates_post_ops(chosen, post))
+    flag_nan_in_operands(step, operands, std::ranges::count(post, "sum") > 0);
   return step;
 }
 

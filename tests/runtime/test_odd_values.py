@@ -40,6 +40,32 @@ def test_values_that_arise_before_a_fused_activation(tmp_path, activation, kerne
     assert_same(model.run_rows({"a": a, "b": b})["y"], judge(path)({"a": a, "b": b})["y"])
 
 
+@pytest.mark.parametrize(
+    "activation", ["Sigmoid(m)", "Clip(m, zero, six)", "Softplus(m)", "Elu(m)"]
+)
+@pytest.mark.parametrize(
+    ("op", "choice"),
+    [("Conv", "direct"), ("Conv", "gemm"), ("Conv", "ref"), ("ConvTranspose", "onednn")],
+)
+def test_each_kind_of_onednn_convolution_keeps_nan(tmp_path, op, choice, activation):
+    text = (
+        f"(float[n,3,4,4] x) => (float[n,3,4,4] y) {{ l = Log(x) m = {op}(l, w) y = {activation} }}"
+    )
+    path, x = save(tmp_path, text, w=noise(3, 3, 1, 1), **CONSTANTS), np.abs(noise(3, 3, 4, 4))
+    x[0, 1, 2, 3], x[2, 0, 0, 0] = -1, 0
+    model = corert.compile(path, max_batch=1, implementations={op: choice})
+    assert_same(model.run_rows({"x": x})["y"], judge(path)({"x": x})["y"])
+
+
+@pytest.mark.parametrize("ending", ["y = Sigmoid(m)", "s = Add(m, l) y = Sigmoid(s)"])
+def test_a_classifier_of_one_output_keeps_nan(tmp_path, ending):
+    text = f"(float[n,1] x) => (float[n,1] y) {{ l = Log(x) e = Expand(l, wide) m = MatMul(e, w) {ending} }}"
+    path = save(tmp_path, text, w=np.abs(noise(16, 1)), wide=[1, 16])
+    feeds = {"x": np.float32([[1], [-1], [0], [2], [np.nan], [3]])}
+    for most in 1, 6:
+        assert_same(corert.compile(path, most).run_rows(feeds)["y"], judge(path)(feeds)["y"])
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_one_nan_in_a_large_convolution_with_a_residual_sum(tmp_path, threads):
     text = """(float[n,8,64,64] x) => (float[n,8,64,64] y) {
