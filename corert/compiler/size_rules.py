@@ -139,7 +139,7 @@ def _elementwise(s: Site) -> Extents:
 
 @_rule("cast_like", "channel_affine", "cumulative_sum", "group_norm", "hardmax", "identity")
 @_rule("dequantize", "dynamic_levels", "dynamic_round", "quantize", "look_up", "response_norm")
-@_rule("reverse_sequence", "scatter_elements", "scatter_nd", "softmax", "triangle")
+@_rule("reverse_sequence", "scatter_elements", "scatter_nd", "softmax", "triangle", "limited")
 def _unchanged(s: Site) -> Extents:
     return s.x
 

@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from corert.runtime.feeds import check_names, converted, prepare
 from corert.runtime.labels import Labels
 from corert.runtime.mix import Mix
 from corert.runtime.program import Program, Shape, TensorSpec, compute_type
-from corert.runtime.rows import Ragged, Rows, model_shapes, run_rows
+from corert.runtime.rows import Ragged, Rows, join_rows, model_shapes, run_rows
 from corert.runtime.sequences import PackedRunner, run_sequences
 
 if TYPE_CHECKING:
@@ -47,7 +48,6 @@ class Model:
             if number is not None and number < 1:
                 raise RefusedError(f"{option} is {number}. Give 1 or more.")
         self.program = program
-        self._unoptimised: Program | None = None
         self.max_batch = max_batch
         self.workspace = Workspace(threads, _preferences(program, implementations or {}), mix)
         self._links = _checked_state(program, state or {})
@@ -95,7 +95,10 @@ class Model:
             if program.rows.fixed_batch and sizes != {program.rows.fixed_batch}:
                 outputs = self._run_rows(inputs)
             else:
-                outputs = list(self.workspace.run(program.graph, inputs))
+                try:
+                    outputs = list(self.workspace.run(program.graph, inputs))
+                except OverflowError:
+                    outputs = list(self.workspace.run(self._unoptimised.graph, inputs))
             results = self._named(outputs)
             self._state = {name: results[output].copy() for name, output in self._links.items()}
             return self._labels.decode(results)
@@ -151,11 +154,13 @@ class Model:
 
     def _program_for(self, shapes: tuple[Shape, ...]) -> Program:
         program = self.program
-        if not program.guards or program.guards.hold(shapes):
-            return program
-        assert program.unoptimised is not None
-        self._unoptimised = self._unoptimised or program.unoptimised()
-        return self._unoptimised
+        return program if not program.guards or program.guards.hold(shapes) else self._unoptimised
+
+    @cached_property
+    def _unoptimised(self) -> Program:
+        """For sizes that fail the program's guards, and values over the limit of a rewrite."""
+        assert self.program.unoptimised is not None
+        return self.program.unoptimised()
 
     def _run_rows(self, inputs: Sequence[Feed]) -> list[Rows]:
         counts = {len(feed) for feed in inputs}
@@ -166,7 +171,13 @@ class Model:
         rows = self.program.rows
         if self.program.guards:
             rows = self._program_for(model_shapes(rows, inputs, rows.fixed_batch or 1)).rows
-        return run_rows(rows, inputs, self.workspace, self.max_batch)
+        try:
+            return run_rows(rows, inputs, self.workspace, self.max_batch)
+        except OverflowError:
+            if (count := len(inputs[0])) == 1:
+                return run_rows(self._unoptimised.rows, inputs, self.workspace, self.max_batch)
+        alone = [self._run_rows([feed[row : row + 1] for feed in inputs]) for row in range(count)]
+        return [join_rows([rows[0] for rows in output]) for output in zip(*alone, strict=True)]
 
     def _carried(self, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The state inputs: the last call's outputs, or zeros for as many rows as are fed."""

@@ -56,7 +56,7 @@ def test_each_way_of_writing_two_values_is_exact(form, offset):
     x = INPUTS[form](net, net.value(image(2, 10, 6, 7)))
     net.add("Conv", x, weights, F(np.arange(7)), pads=[1, 2, 0, 1])
     steps = exact_steps(net)
-    assert steps[0] == "bit_input"
+    assert steps[form == "straight through"] == "bit_input"
     assert not {"convolution", "winograd", "sign", "where"} & {step.split("+")[0] for step in steps}
 
 
@@ -93,6 +93,15 @@ def test_weights_that_an_estimator_left_slightly_off_still_run_on_bits():
     (got,), (expected,) = compiled.run(net.feeds).values(), reference(net.model())(net.feeds)
     assert steps_of(compiled, net.feeds) == ["bit_input", "bit_product"]
     np.testing.assert_allclose(got, expected, atol=2e-6)
+
+
+def test_an_estimator_loses_the_sign_of_a_huge_value_as_in_onnx_runtime():
+    net, x = Net(), image(4, 8, 5, 5)
+    x.array[1, 2, 3, 3], x.array[3, 0, 0, 0] = 3e38, np.nan
+    net.add("Conv", INPUTS["straight through"](net, net.value(x)), signs(4, 8, 3, 3))
+    compiled = backend.prepare(net.model()).model
+    for outputs in compiled.run(net.feeds), compiled.run_rows(net.feeds):
+        np.testing.assert_array_equal(*outputs.values(), *reference(net.model())(net.feeds))
 
 
 def test_padding_with_a_third_value_keeps_a_layer_in_float32():

@@ -12,6 +12,8 @@ from corert.compiler.rewriter import Rewriter, either_way
 from corert.runtime.program import Node
 
 _COMPARISONS = ("greater", "less", "greater_equal", "less_equal")
+_LARGEST_EXACT = 2.0**22
+"""Up to here, float32 can add 1 to a number and take the number off again."""
 
 
 class Bits(NamedTuple):
@@ -81,15 +83,19 @@ def _shifted(r: Rewriter, node: Node, inner: _Inner) -> Bits | None:
 def _estimated(r: Rewriter, add: Node, inner: _Inner) -> Bits | None:
     """A straight-through estimator takes off what it then adds. Only its gradient needs that.
 
-    Whole values come back as they were, unless that term passes 2 ** 24. Others may be rounded.
+    Whole values come back as they were, while that term is small enough. Others may be rounded.
     """
     for difference, added in either_way(add):
         sub = r.made_by(difference, "sub")
         bits = inner(sub.inputs[0]) if sub and sub.inputs[1] == added else None
         if sub and bits and r.facts.same_shape(sub.inputs[0], add.outputs[0]):
-            return (
-                bits if {bits.middle + bits.half, bits.middle - bits.half} <= {-1, 0, 1} else None
-            )
+            if not {bits.middle + bits.half, bits.middle - bits.half} <= {-1, 0, 1}:
+                return None
+            if r.value(added) is not None:
+                return bits if (abs(r.constants[added]) <= _LARGEST_EXACT).all() else None
+            source = r.add("limited", bits.source, added, largest=_LARGEST_EXACT)
+            r.facts.alias(source, bits.source)
+            return bits._replace(source=source)
     return None
 
 

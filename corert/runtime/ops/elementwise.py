@@ -156,6 +156,15 @@ def where(b: Binder, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor
     return b.step("where", operands, shape, chosen.dtype, order)
 
 
+@operator("limited", no_axes)
+def limited(b: Binder, x: Tensor, watched: Tensor, *, largest: float) -> Tensor:
+    """`x` itself. Running it raises OverflowError if `watched` has a larger value, or NaN."""
+    dense = b.arrange(watched, watched.result_order)
+    if dense.size:
+        b.emit("limit", [dense.view([dense.size], [1])], largest=largest)
+    return x
+
+
 @operator("cast", no_axes)
 def cast(b: Binder, x: Tensor, *, dtype: str) -> Tensor:
     return b.cast(x, np.dtype(dtype))
