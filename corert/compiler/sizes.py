@@ -1,11 +1,6 @@
-"""Follows a graph's free sizes as symbols, to tell what is proven from what was only sampled.
+"""Follows a graph's free sizes as symbols, to tell what is proven from what was only sampled."""
 
-A size is a number times a product of symbols. A symbol is a free size of an input, or stands for a
-number that is no such product, such as the frames that a strided convolution leaves. Where the
-probes suggest that two sizes are equal and the symbols do not show it, `assume` records a guard.
-"""
-
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +8,10 @@ import numpy as np
 
 from corert.compiler import size_rules as rules
 from corert.compiler.size_rules import Extent, Extents, exact_quotient, function_of, product
+from corert.compiler.symbols import Sources, Symbol, Symbols
 from corert.compiler.trace import Trace, trace
 from corert.runtime.guards import (
     Broadcast,
-    Definition,
-    Guards,
     InputSize,
     Operand,
     Reading,
@@ -36,18 +30,6 @@ _MOST_ELEMENTS = 32
 _MOVING = RESHAPES | {"expand", "gather", "identity", "pick", "slice", "split", "tile", "transpose"}
 """These only move the elements of their first input."""
 
-Sources = frozenset[int]
-"""The symbols of the inputs' free sizes that something depends on."""
-
-
-@dataclass(frozen=True)
-class _Symbol:
-    samples: tuple[Any, ...]
-    sources: Sources
-    definition: Definition | None
-    """None if no guard can compute it."""
-    is_size: bool = True
-
 
 @dataclass(frozen=True)
 class _Value:
@@ -57,17 +39,17 @@ class _Value:
     guarded_rank: bool = False
 
 
-class Sizes:
-    """`labels` has an entry for each axis of each input. It is None for a fixed size, and axes with
+class Sizes(Symbols):
+    """The symbolic shape of each value whose rank is settled.
+
+    `labels` has an entry for each axis of each input. It is None for a fixed size, and axes with
     equal labels are taken to be equal.
     """
 
     def __init__(
         self, graph: Graph, traces: Sequence[Trace], labels: Sequence[Sequence[Hashable]]
     ) -> None:
-        self._symbols: list[_Symbol] = []
-        self._named: dict[Hashable, Size] = {}
-        self._equations: dict[tuple[Size, Size], None] = {}
+        super().__init__(len(traces))
         self._values: dict[str, _Value] = {}
         self._traces = traces
         for index, name in enumerate(graph.inputs if traces else ()):
@@ -75,13 +57,10 @@ class Sizes:
             shape = []
             for axis, label in enumerate(labels[index]):
                 samples = tuple(x.shape[axis] for x in tensors)
-                symbol = _Symbol(samples, frozenset([len(self._symbols)]), InputSize(index, axis))
+                symbol = Symbol(samples, frozenset([len(self._symbols)]), InputSize(index, axis))
                 shape.append(Size(samples[0]) if label is None else self._name(label, symbol))
             self._values[name] = _Value(Operand(tensors[0].dtype, tuple(shape), None))
         self._walk(graph)
-
-    def labelled(self, label: Hashable) -> Size | None:
-        return self._named.get(label)
 
     def shape(self, name: str) -> tuple[Size, ...] | None:
         value = self._values.get(name)
@@ -90,33 +69,10 @@ class Sizes:
     def has_proven_rank(self, name: str) -> bool:
         return name in self._values and not self._values[name].guarded_rank
 
-    def samples(self, size: Size) -> tuple[Any, ...]:
-        """Its number in each probe."""
-        return tuple(
-            size.evaluated({symbol: self._symbols[symbol].samples[at] for symbol in size.symbols})
-            for at in range(len(self._traces))
-        )
-
-    def sources(self, *sizes: Size) -> Sources:
-        return frozenset().union(*(self._symbols[s].sources for x in sizes for s in x.symbols))
-
     def elements_follow(self, name: str, size: Size) -> bool:
         """Whether a value may use this free size as a number."""
         value = self._values.get(name)
         return value is None or bool((value.sources or frozenset()) & self.sources(size))
-
-    def assume(self, *pairs: tuple[Size, Size]) -> bool:
-        """Whether the sizes of each pair may be taken as equal. If so, guards see to it."""
-        unproven = [(a, b) for a, b in pairs if a != b]
-        if all(
-            self.samples(a) == self.samples(b) and self._can_compute([a, b]) for a, b in unproven
-        ):
-            self._equations.update(dict.fromkeys(unproven))
-            return True
-        return False
-
-    def assume_fixed(self, *sizes: Size) -> bool:
-        return self.assume(*((size, Size(self.samples(size)[0])) for size in sizes))
 
     def assume_fixed_elements(self, name: str) -> bool:
         value = self._values.get(name)
@@ -124,23 +80,6 @@ class Sizes:
             return False
         followed = not value.sources or value.operand.elements is not None
         return followed and self.assume_fixed(*(x for x in value.operand.sizes if x.symbols))
-
-    def quotient(self, a: Size, b: Size) -> Size | None:
-        """None unless `a` may be taken as a whole multiple of `b`."""
-        if exact := exact_quotient(a, b):
-            return exact
-        guess = Size(self.samples(a)[0] // (self.samples(b)[0] or 1))
-        return guess if self.assume((a, product([guess, b]))) else None
-
-    def guards(self) -> Guards | None:
-        """For all that has been assumed so far."""
-        needed = {symbol for pair in self._equations for size in pair for symbol in size.symbols}
-        symbols = {}
-        for index, symbol in reversed([*enumerate(self._symbols)]):
-            if index in needed and symbol.definition:
-                symbols[index] = symbol.definition
-                needed.update(each for size in symbol.definition.sizes for each in size.symbols)
-        return Guards(dict(sorted(symbols.items())), [*self._equations]) if symbols else None
 
     def _walk(self, graph: Graph) -> None:
         for name, array in graph.constants.items():
@@ -180,7 +119,7 @@ class Sizes:
             shape = tuple(
                 size
                 if size.factor > 0 and self._is_size(size)
-                else self._name((node, a), _Symbol(tuple(x.shape[a] for x in tensors), every, None))
+                else self._name((node, a), Symbol(tuple(x.shape[a] for x in tensors), every, None))
                 for a, size in enumerate(target.operand.elements)
             )
             operand = Operand(tensors[0].dtype, shape, None)
@@ -269,13 +208,8 @@ class Sizes:
         sizes = sorted({part for size in extent.sizes for part in self._broadcast_parts(size)})
         samples = tuple(x.shape[axis] for x in self._sampled(node.outputs[output]))
         definition = Broadcast(tuple(sizes))
-        symbol = _Symbol(samples, self.sources(*sizes), definition)
+        symbol = Symbol(samples, self.sources(*sizes), definition)
         return self._name(definition, symbol)
-
-    def _broadcast_parts(self, size: Size) -> Sequence[Size]:
-        alone = size.factor == 1 and len(size.symbols) == 1
-        definition = self._symbols[size.symbols[0]].definition if alone else None
-        return definition.sizes if isinstance(definition, Broadcast) else [size]
 
     def _element_sources(self, node: Node) -> Sources:
         if node.op in ("shape", "zero_like"):
@@ -373,23 +307,8 @@ class Sizes:
             key = (node.op, frozenset(node.attributes.items()), operands) if computable else node
         except TypeError:
             key = node
-        symbol = _Symbol(samples, sources, reading if computable else None, part == "size")
+        symbol = Symbol(samples, sources, reading if computable else None, part == "size")
         return self._name((key, output, part, index), symbol)
-
-    def _name(self, key: Hashable, symbol: _Symbol) -> Size:
-        if key not in self._named:
-            if symbol.definition and not self._can_compute(symbol.definition.sizes):
-                symbol = replace(symbol, definition=None)
-            self._named[key] = Size(1, (len(self._symbols),))
-            self._symbols.append(symbol)
-        return self._named[key]
-
-    def _can_compute(self, sizes: Iterable[Size]) -> bool:
-        return all(self._symbols[each].definition for size in sizes for each in size.symbols)
-
-    def _is_size(self, size: Size) -> bool:
-        whole = type(size.factor) is int and size.factor >= 0
-        return whole and all(self._symbols[each].is_size for each in size.symbols)
 
     def _operands(self, node: Node) -> tuple[Operand | None, ...]:
         return tuple(self._values[name].operand if name else None for name in node.inputs)

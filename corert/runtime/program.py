@@ -148,7 +148,7 @@ class Program(Signature):
     declined: tuple[str, ...]
     """Optimisations that were considered and not made, each with its reason."""
     unoptimised: Callable[[], "Program"] | None = None
-    """Compiles the model without rewrites. Whoever loads a program that has guards supplies it."""
+    """Compiles the model without rewrites. Whoever loads the program supplies it."""
 
 
 def listed(specs: Iterable[TensorSpec]) -> str:

@@ -1,5 +1,6 @@
 // Softmax and layer normalisation, along the last axis of [rows, width].
 #include <cmath>
+#include <tuple>
 
 #include "loops.h"
 #include "softmax.h"
@@ -47,7 +48,7 @@ Step softmax(const Operands& operands, const Attributes& attributes) {
           omp_get_max_threads() * padded * 4};
 }
 
-// The mean of term(x) over a row. `term` takes vectors and numbers.
+// The mean of term(x) over a row. `term` takes vectors and floats.
 template <class Term>
 float mean_of(const float* row, int64_t width, Term term) {
   Floats partial[4] = {};
@@ -57,11 +58,20 @@ float mean_of(const float* row, int64_t width, Term term) {
   for (; at + kLanes <= width; at += kLanes) partial[0] += term(load(row + at));
   float sum = sum_of((partial[0] + partial[1]) + (partial[2] + partial[3]));
   for (; at < width; ++at) sum += term(row[at]);
-  // Only the sum may have overflowed.
-  if (std::isfinite(sum)) return sum / width;
-  double wide = 0;
-  for (at = 0; at < width; ++at) wide += term(double{row[at]});
-  return wide / width;
+  return sum / width;
+}
+
+// The mean, or zero without `center`, and the mean square of what is left.
+std::pair<float, float> moments(const float* row, int64_t width, bool center) {
+  const float mean = center ? mean_of(row, width, [](auto x) { return x; }) : 0;
+  const float variance = mean_of(row, width, [=](auto x) { return (x - mean) * (x - mean); });
+  if (std::isfinite(variance) && mean * mean <= 1024 * variance) return {mean, variance};
+  // A sum has overflowed, or the mean is so large that its last bits count.
+  const double rounded =
+      center ? static_cast<float>(std::accumulate(row, row + width, 0.0) / width) : 0;
+  double squares = 0;
+  for (int64_t at = 0; at < width; ++at) squares += (row[at] - rounded) * (row[at] - rounded);
+  return {static_cast<float>(rounded), static_cast<float>(squares / width)};
 }
 
 // Operands: input, scale [width], shift [width], output. Without `center` it is RMS normalisation.
@@ -79,9 +89,8 @@ Step layer_norm(const Operands& operands, const Attributes& attributes) {
       for (int64_t row = begin; row < end; ++row) {
         const float* input = call.at<float>(0) + row * stride;
         float* output = call.at<float>(3) + row * width;
-        const float mean = center ? mean_of(input, width, [](auto x) { return x; }) : 0;
-        const float variance =
-            mean_of(input, width, [=](auto x) { return (x - mean) * (x - mean); });
+        float mean, variance;
+        std::tie(mean, variance) = moments(input, width, center);
         const float factor = 1 / std::sqrt(variance + epsilon);
 #pragma omp simd
         for (int64_t at = 0; at < width; ++at)

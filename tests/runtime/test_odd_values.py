@@ -95,6 +95,12 @@ def test_layer_normalisation_of_rows_of_no_data_marks(tmp_path):
     assert_same(corert.compile(path).run({"x": x})["y"], judge(path)({"x": x})["y"])
 
 
+def test_layer_normalisation_of_rows_with_a_large_common_part(tmp_path):
+    text = "(float[n,48] x) => (float[n,48] y) { y = LayerNormalization(x, scale) }"
+    path, x = save(tmp_path, text, scale=noise(48)), noise(20, 48) - np.float32(9999)
+    assert_close(corert.compile(path).run({"x": x})["y"], judge(path)({"x": x})["y"])
+
+
 def test_a_mask_that_overwrites_scores_hides_a_bad_key(tmp_path):
     text = """(float[n,5,4] q, float[n,4,5] k) => (float[n,5,4] y) {
         s = MatMul(q, k) a = Where(later, never, s) p = Softmax(a) y = MatMul(p, q) }"""
