@@ -9,6 +9,7 @@ import pyarrow as pa
 _LABEL = r"(grand )?(total|sum|summe|gesamt|totaal|totale)s?\b"
 _LABELLED_LINE = re.compile(rf'(^|[\r\n])[ \t,;|"]*{_LABEL}'.encode(), re.IGNORECASE)
 _LAST_BYTES = 16 << 10
+_MOST_COLUMNS = 3
 
 
 def may_end_in_totals(text: bytes) -> bool:
@@ -21,13 +22,22 @@ def is_row_of_totals(
 ) -> bool:
     """`read` gives a column's cells in all the rows above."""
     filled = {name: cell.strip() for name, cell in last.items() if cell and cell.strip()}
-    if not re.fullmatch(rf"{_LABEL}:?", next(iter(filled.values()), ""), re.IGNORECASE):
+    label, *names = filled or [""]
+    if not re.fullmatch(rf"{_LABEL}:?", filled.get(label, ""), re.IGNORECASE):
         return False
-    for name in [name for name, cell in filled.items() if _number(cell)][:3]:
-        numbers = (_number(cell) for cells in read(name) for cell in cells.to_pylist())
-        if math.isclose(math.fsum(numbers), _number(filled[name]), abs_tol=0.005):
-            return True
-    return False
+    if any(letter.isalpha() for name in names for letter in filled[name]):
+        return False
+    names = [name for name in names if _number(filled[name])][:_MOST_COLUMNS]
+    return bool(names) and all(_adds_up(read(name), _number(filled[name])) for name in names)
+
+
+def _adds_up(column: Iterator[pa.ChunkedArray], total: float) -> bool:
+    """A lone term proves nothing: the row may only repeat it."""
+    terms, found = 0, 0.0
+    for cells in column:
+        numbers = list(filter(None, map(_number, cells.to_pylist())))
+        terms, found = terms + len(numbers), found + math.fsum(numbers)
+    return terms > 1 and math.isclose(found, total, abs_tol=0.005)
 
 
 def _number(cell: str | None) -> float:

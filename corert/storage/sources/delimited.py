@@ -29,8 +29,9 @@ class _Survey(NamedTuple):
     block: Block
     """With its rows counted."""
     may_end_in_totals: bool
+    empty: int = 0
+    """How many of its rows have only empty cells."""
     empty_at_end: int = 0
-    """How many of its last rows have only empty cells."""
     has_gaps: bool = False
     """Whether it has records of bare separators that are no rows."""
     bad: int = 0
@@ -47,7 +48,7 @@ def describe(handle: Handle) -> Layout:
         schema = typed_schema(handle, dialect.names)
         dialect, surveys = _scan_with_best_quoting(handle, dialect)
         blocks, notes = [survey.block for survey in surveys], dialect.notes
-        padding = 0 if dialect.exact else _count_empty_at_end(surveys)
+        padding = 0 if dialect.exact else _count_padding(dialect, surveys)
         if padding or any(survey.has_gaps for survey in surveys):
             notes += ("Passed over rows that are empty or hold only separators.",)
         rows = sum(block.rows for block in blocks) - padding
@@ -113,18 +114,20 @@ def _survey(dialect: Dialect, block: Block, text: bytes) -> _Survey:
     if not has_units and (count := _count_clean(dialect, text)) is not None:
         return _Survey(block._replace(rows=count, clean=True), totals)
     escape = b'""' if dialect.grammar.backslash else b'\\"'
-    rows = empty_at_end = bad = 0
+    rows = empty = empty_at_end = bad = 0
     has_gaps = other_escape = False
     for record in dialect.grammar.records(text):
         if not dialect.is_row(record):
             has_gaps |= len(record.fields) > 1
             continue
         rows += 1
+        empty += record.blank
         empty_at_end = empty_at_end + 1 if record.blank else 0
         if not record.well_quoted or _has_wrong_width(dialect, record):
             bad += 1
             other_escape |= escape in text[record.start : record.end]
-    return _Survey(block._replace(rows=rows), totals, empty_at_end, has_gaps, bad, other_escape)
+    block = block._replace(rows=rows)
+    return _Survey(block, totals, empty, empty_at_end, has_gaps, bad, other_escape)
 
 
 def _has_wrong_width(dialect: Dialect, record: Record) -> bool:
@@ -143,13 +146,15 @@ def _count_clean(dialect: Dialect, text: bytes) -> int | None:
     return dialect.grammar.count_plain(text, dialect.empty_rows and len(dialect.names) == 1)
 
 
-def _count_empty_at_end(surveys: list[_Survey]) -> int:
+def _count_padding(dialect: Dialect, surveys: list[_Survey]) -> int:
+    """The empty rows at the end, unless those higher up in a lone column show them to be nulls."""
     count = 0
     for survey in reversed(surveys):
         count += survey.empty_at_end
         if survey.empty_at_end < survey.block.rows:
             break
-    return count
+    has_nulls = len(dialect.names) == 1 and count < sum(survey.empty for survey in surveys)
+    return 0 if has_nulls else count
 
 
 def _ends_in_totals(handle: Handle, dialect: Dialect, blocks: list[Block], rows: int) -> bool:

@@ -297,7 +297,9 @@ def test_a_late_escape_that_leaves_a_quote_open(path, monkeypatch):
     assert (len(table), table["text"][300].as_py(), any(errors)) == (4301, '5"', False)
 
 
-@pytest.mark.parametrize(("last", "rows"), [("Total,,6", 3), ("Total,,7", 4), ("Shell,,6", 4)])
+@pytest.mark.parametrize(
+    ("last", "rows"), [("Total,,6", 3), ("Total,,7", 4), ("Shell,,6", 4), ("Total,French oil,6", 4)]
+)
 def test_totals_are_known_by_their_label_and_their_sum(path, monkeypatch, last, rows):
     monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 8)
     assert layout_of(path, f"name,text,stars\na,x,1\nb,y,2\nc,z,3\n{last}\n").rows == rows
@@ -307,3 +309,47 @@ def test_totals_are_known_by_their_label_and_their_sum(path, monkeypatch, last, 
 def test_a_row_of_units_is_an_error(path):
     _, errors = read_text(path, "text,mass,price\n,kg,$\ntent,2.5,90\nboots,1,60\n")
     assert [error and "line 2" in error for error in errors] == [True, None, None]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "word,label\ngood,0\nbad,1\nnice,0\ntotal,1\n",
+        "company,a,b\nShell,1,5\nBP,2,2\nEni,0,7\nTotal,3,3\n",
+        "question,answer\nwho won,we did\n1+1,2\n2+2,4\n3+3,6\n",
+        "zip,phone\nSW1A 1AA,unknown\n10001,555-1234\n10002,555-1235\n10003,555-1236\n",
+    ],
+)
+def test_real_rows_are_neither_totals_nor_units(path, content):
+    expected = list(csv.DictReader(io.StringIO(content)))
+    assert read_text(path, content) == (expected, [None] * 4)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"image.url": ["http://a/b.jpg", "http://a/c.jpg"], "label": ["cat", "dog"]},
+        {"image.path": ["a/b.jpg", "c.png"]},
+        {"Review.Text": ["it broke", "fine tent"]},
+        {"store": ["Oslo", "Lima"], "2020-01-01": [5, 2], "2020-02-01": [3, 4]},
+        {"country": ["Peru", "Chad"], "2000": [5, 2], "2005": [3, 4], "2010": [9, 1]},
+        {"0": [0.5, 0.2], "1": [0.1, 0.7], "2": [0.3, 0.9], "y": ["a", "b"]},
+        {"0": ["it broke", "fine tent"]},
+        {"word": ["the", "word"], "tag": ["DT", "NN"]},
+        {"grievance": ["It broke", "It leaks badly"]},
+    ],
+    ids=lambda columns: next(iter(columns)),
+)
+def test_the_headers_that_pandas_writes(path, columns):
+    layout = layout_of(path, pd.DataFrame(columns).to_csv(index=False))
+    assert (layout.schema.names, layout.rows, layout.doubt) == (list(columns), 2, None)
+
+
+def test_a_sentence_beside_a_usual_name_is_no_header(path):
+    with pytest.raises(RefusedError, match="--header no"):
+        read_text(path, "The tent is dry but it leaks.,comment\nIt broke,bug\nLove it,praise\n")
+
+
+def test_a_lone_column_with_nulls_may_end_in_one(path):
+    pl.DataFrame({"text": ["tent", None, "boots", None]}).write_csv(path)
+    assert read(path)[0]["text"].to_pylist() == ["tent", "", "boots", ""]
