@@ -60,7 +60,10 @@ def check_order(names: Sequence[str], assigned: Mapping[str, list[str]], schema:
     names = as_in_schema(names, schema)
     known = {*as_in_schema(list(assigned), schema), *chain.from_iterable(assigned.values())}
     vectors = any(is_tensor(schema.field(columns[0]).type) for columns in assigned.values())
-    if not vectors and (unused := [name for name in names if name not in known]):
+    # An export leaves out the columns that its pipeline drops, so the list may have more.
+    inputs = zip(as_in_schema(list(assigned), schema), assigned.values(), strict=True)
+    covered = all(name in names or set(columns) <= set(names) for name, columns in inputs)
+    if not (vectors or covered) and (unused := [name for name in names if name not in known]):
         raise RefusedError(
             f"features.json names {listed(unused)}, which would feed none of the model's inputs, "
             f"{listed(assigned)}. Mend or remove it, or give --column INPUT=COLUMN."

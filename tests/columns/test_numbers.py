@@ -227,6 +227,12 @@ def test_features_json_is_not_contradicted(tmp_path):
         fed(tiny.identity(tmp_path, files={"features.json": ["a", "b", "A"]}), columns)
 
 
+def test_features_json_may_list_a_column_that_the_export_dropped(tmp_path):
+    graph = "g (float[n] a, float[n] b) => (float[n] y) { y = Sub(a, b) }"
+    model = tiny.save(tmp_path, graph, files={"features.json": ["a", "dropped", "b"]})
+    assert fed(model, {"a": [5], "dropped": [9], "b": [1]})[0] == [4]
+
+
 def test_a_result_that_is_not_finite_names_the_cells_that_are_not(tmp_path):
     model = tiny.linear(tmp_path, files={"labels.json": ["no", "yes"]})
     columns = {
