@@ -32,7 +32,8 @@ def with_index(layout: Layout) -> Layout:
     for position, (column, name, numbers) in enumerate(levels):
         mark = {INDEX_MARK: json.dumps({"level": position, "name": name, "range": bool(numbers)})}
         if numbers is None and (index := schema.get_field_index(column)) >= 0:
-            schema = schema.set(index, schema.field(index).with_metadata(mark))
+            field = schema.field(index)
+            schema = schema.set(index, field.with_metadata((field.metadata or {}) | mark))
         # A program that filters a table leaves its metadata as it was.
         elif numbers and len(numbers) == layout.rows:
             column = _unnamed(position) if column in schema.names else column

@@ -1,6 +1,8 @@
 """What is kept stays as it was, and the readers that users have open it."""
 
 import re
+import subprocess
+import sys
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -164,6 +166,14 @@ def test_a_frame_gets_its_index_back(tmp_path, kind):
         found = report.to_pandas()
         pd.testing.assert_frame_equal(found[["id"]], frame[["id"]])
         assert kind != "default" or report.to_arrow().column_names == list(found.columns)
+
+
+def test_an_index_of_periods_outlives_a_run_that_has_no_pandas_loaded(tmp_path):
+    months = pd.period_range("2026-01", periods=4, freq="M", name="month")
+    customers(0, 4).to_pandas().set_axis(months).to_parquet(tmp_path / "a.parquet")
+    command = [sys.executable, "-m", "corert", "score", "a.parquet", "out", "--model", CHURN]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert list(pd.read_parquet(tmp_path / "out")["month"]) == list(months)
 
 
 def test_an_index_is_whole_whichever_way_each_file_stores_it(tmp_path):
