@@ -60,7 +60,8 @@ def holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
         return True
     if isinstance(kind, pa.BaseExtensionType):
         return holds(kind.storage_type, test)
-    return any(holds(kind.field(index).type, test) for index in range(kind.num_fields))
+    count = kind.num_fields
+    return count > 0 and any(holds(kind.field(index).type, test) for index in range(count))
 
 
 def leaf_types(kind: pa.DataType) -> Iterator[pa.DataType]:

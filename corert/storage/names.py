@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from itertools import groupby, pairwise
 
 _DIGITS = re.compile(r"[0-9]+")
+_SPECIAL = re.compile(r"[*?\[\]{}:=\\]")
 _LONGEST_STEM = 200
 _RANK_DIGITS = 16
 _SPARE_RANKS = 1024
@@ -56,8 +57,7 @@ def part_name(name: str, version: str, row: int, rank: str = "") -> str:
 def _prefix(name: str) -> str:
     folder, rest = split_partition(name)
     stem = _sortable(rest).encode()[:_LONGEST_STEM].decode(errors="ignore")
-    stem = re.sub(r"[*?\[\]{}:=\\]", "_", stem)
-    return f"{folder}/part-{stem}-".lstrip("/")
+    return f"{folder}/part-{_SPECIAL.sub('_', stem)}-".lstrip("/")
 
 
 def rank_files(files: Iterable[tuple[str, str | None]]) -> tuple[dict[str, str], set[str]]:
@@ -71,6 +71,8 @@ def rank_files(files: Iterable[tuple[str, str | None]]) -> tuple[dict[str, str],
     misplaced: set[str] = set()
     for prefix, alike in groupby(files, lambda pair: _prefix(pair[0])):
         pairs = list(alike)
+        if len(pairs) == 1 and not pairs[0][1]:
+            continue
         # What comes after the prefix decides the order: the rank, or else the tag.
         taken = {name: part[len(prefix) :].split("-")[0] for name, part in pairs if part}
         names = list(dict.fromkeys(name for name, _ in pairs))

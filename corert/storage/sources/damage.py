@@ -21,34 +21,33 @@ class DamageError(Exception):
     """A decoder's complaint about the bytes that it was given."""
 
 
-@contextmanager
-def noticing_damage() -> Iterator[None]:
-    """Storage errors pass as they are, to be retried."""
-    try:
-        yield
-    except (pa.ArrowException, UnicodeError, OSError) as error:
-        if is_storage_failure(error) or isinstance(error, FileNotFoundError | MemoryError):
-            raise
-        words = "".join(filter(str.isprintable, " ".join(str(error).split())))
-        raise DamageError(words.rstrip(".")) from None
+DECODING_ERRORS = (DamageError, pa.ArrowException, UnicodeError, OSError)
+
+
+def as_damage(error: Exception) -> DamageError:
+    """Of one of DECODING_ERRORS. A storage error is raised again as it is, to be retried."""
+    if isinstance(error, DamageError):
+        return error
+    if is_storage_failure(error) or isinstance(error, FileNotFoundError | MemoryError):
+        raise error
+    words = "".join(filter(str.isprintable, " ".join(str(error).split())))
+    return DamageError(words.rstrip("."))
 
 
 def attempt(decode: Callable[[], T]) -> T | DamageError:
     try:
-        with noticing_damage():
-            return decode()
-    except DamageError as damage:
-        return damage
+        return decode()
+    except DECODING_ERRORS as error:
+        return as_damage(error)
 
 
 @contextmanager
 def refusing_damage(handle: Handle, kind: str) -> Iterator[None]:
     try:
-        with noticing_damage():
-            yield
-    except DamageError as damage:
+        yield
+    except DECODING_ERRORS as error:
         raise UnreadableFileError(
-            f"{handle.file.name} cannot be read as {kind}: {damage}. "
+            f"{handle.file.name} cannot be read as {kind}: {as_damage(error)}. "
             "Mend the file, or leave it out of the input."
         ) from None
 

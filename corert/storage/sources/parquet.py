@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 
 from corert.storage.sources.base import BATCH_BYTES, Handle, Layout, Rows, once_for_a_schema
 from corert.storage.sources.damage import (
+    DECODING_ERRORS,
     DamageError,
+    as_damage,
     attempt,
     empty_layout,
-    noticing_damage,
     refusing_damage,
     salvaged,
     text_columns,
@@ -111,12 +112,11 @@ def read(
         for group in range(split, reader.num_row_groups):
             done = 0
             try:
-                with noticing_damage():
-                    for table in _read_group(reader, group, selection):
-                        yield _finished(handle, layout, Rows(table), selection)
-                        done += len(table)
-            except DamageError:
-                pass
+                for table in _read_group(reader, group, selection):
+                    yield _finished(handle, layout, Rows(table), selection)
+                    done += len(table)
+            except DECODING_ERRORS as error:
+                as_damage(error)
             if done < reader.metadata.row_group(group).num_rows:
                 again = opener(False, buffer_size)
                 for rows in _salvage(handle, layout, again, group, columns, done):
@@ -158,7 +158,7 @@ def _finished(handle: Handle, layout: Layout, rows: Rows, selection: _Selection)
     if layout.index.int96_unit or layout.null_vectors:
         schema = pa.schema(map(layout.schema.field, rows.table.column_names))
         rows = Rows(pa.Table.from_arrays(rows.table.columns, schema=schema), rows.errors)
-    return without_bad_text(handle, rows, selection.texts)
+    return without_bad_text(handle, rows, selection.texts) if selection.texts else rows
 
 
 def _read_group(reader: pq.ParquetReader, group: int, selection: _Selection) -> Iterator[pa.Table]:

@@ -85,7 +85,9 @@ def null_vectors(
     metadata: pq.FileMetaData, schema: pa.Schema, vectors: list[pa.Field]
 ) -> frozenset[str]:
     """The columns of which the footer does not show that no list of a fixed size is null."""
-    leaves = leaves_of(schema) if vectors else {}
+    if not vectors:
+        return frozenset()
+    leaves = leaves_of(schema)
     return frozenset(
         field.name
         for field in vectors
