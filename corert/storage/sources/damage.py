@@ -1,6 +1,6 @@
 """Telling a damaged file from failing storage, and keeping the damage to the rows that have it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -50,6 +50,13 @@ def refusing_damage(handle: Handle, kind: str) -> Iterator[None]:
             f"{handle.file.name} cannot be read as {kind}: {as_damage(error)}. "
             "Mend the file, or leave it out of the input."
         ) from None
+
+
+def check_names(fields: Iterable[pa.Field]) -> None:
+    """Arrow decodes a name only when it is asked for, and raises UnicodeError then."""
+    for field in fields:
+        if field.name is not None and (count := field.type.num_fields):
+            check_names(map(field.type.field, range(count)))
 
 
 def empty_layout(handle: Handle) -> Layout:

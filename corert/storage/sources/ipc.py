@@ -11,6 +11,7 @@ from corert.storage.sources.base import Handle, Layout, Rows, slices
 from corert.storage.sources.damage import (
     DamageError,
     attempt,
+    check_names,
     empty_layout,
     refusing_damage,
     salvaged,
@@ -32,6 +33,7 @@ def describe(handle: Handle) -> Layout:
     with refusing_damage(handle, "Arrow IPC"):
         with _open(handle, None) as reader:
             schema, seekable = reader.schema, isinstance(reader, pa.ipc.RecordBatchFileReader)
+        check_names(schema)
         vectors = [index for index, kind in enumerate(schema.types) if has_vectors(kind)]
         sizes, null_vectors = [], set()
         with closing(_batches(handle, vectors or [0], 0)) as batches:

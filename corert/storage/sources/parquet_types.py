@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from corert.storage.sources.base import INT96_MARK
+from corert.storage.sources.damage import check_names
 from corert.storage.vectors import as_plain_lists, has_vectors
 from corert.takeable import leaf_types, with_children
 
@@ -37,6 +38,7 @@ def suspects(schema: pa.Schema) -> Suspects:
 @lru_cache(4)
 def _suspects(serialized: bytes) -> Suspects:
     schema, naive = pa.ipc.read_schema(pa.py_buffer(serialized)), pa.timestamp("us")
+    check_names(schema)
     kinds = (leaf for kind in schema.types for leaf in leaf_types(kind))
     timestamps = [index for index, kind in enumerate(kinds) if kind == naive]
     return Suspects(timestamps, [field for field in schema if has_vectors(field.type)])

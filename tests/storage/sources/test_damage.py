@@ -163,3 +163,16 @@ def test_a_damaged_part_is_not_handed_over_as_results(tmp_path):
     spoil(part, chunk.data_page_offset + chunk.total_compressed_size - 4, 4)
     with pytest.raises(CorertError, match=part.name):
         report.to_arrow()
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+def test_a_column_name_that_is_not_utf8_makes_its_file_unreadable(tmp_path, name):
+    path, table = tmp_path / name, pa.table({"id": [1], "outer": [{"inner": 1}]})
+    if name == "a.parquet":
+        pq.write_table(table, path, store_schema=False)
+    else:
+        with pa.ipc.new_file(path, table.schema) as writer:
+            writer.write_table(table)
+    path.write_bytes(path.read_bytes().replace(b"inner", b"\xf3nner"))
+    with pytest.raises(UnreadableFileError, match=name):
+        read(path)
