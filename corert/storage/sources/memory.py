@@ -22,8 +22,8 @@ _PATH_SHAPE = re.compile(r"\S*(/|\*)\S*|\S+\.[A-Za-z]\w{1,9}")
 def are_texts(items: Any) -> bool:
     """Whether this is a list of strings to be scored, and not one of paths, right or mistyped.
 
-    It is one of paths if half of its strings look like paths, or if one surely is a path and
-    none reads as a sentence.
+    It is one of paths if two of these hold: one string surely is a path, half of them look like
+    paths, and none reads as a sentence.
     """
     if not isinstance(items, list | tuple) or not all(isinstance(one, str) for one in items):
         return False
@@ -31,9 +31,10 @@ def are_texts(items: Any) -> bool:
     sure = [_is_path(text) for text in items]
     others = [text for text, is_path in zip(items, sure, strict=True) if not is_path]
     texts = [text for text in others if _is_address(text) or not _PATH_SHAPE.fullmatch(text)]
-    if 2 * len(texts) <= len(items):
-        return False
-    return not any(sure) or any(len(text.split()) > 1 for text in texts)
+    has_sentence = any(len(text.split()) > 1 for text in texts)
+    if any(sure):
+        return has_sentence and 2 * len(texts) > len(items)
+    return has_sentence or 2 * len(texts) > len(items)
 
 
 def _is_address(text: str) -> bool:

@@ -160,6 +160,7 @@ def test_columns_and_rows_in_memory(kind):
         (["s3://bucket", "s3://bucket2"], False),
         (["part-*"], False),
         (["here/my data", "/mnt/all of it"], False),
+        (["N/A", "it broke"], True),
         ([], False),
     ],
 )
