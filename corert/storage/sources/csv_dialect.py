@@ -14,7 +14,9 @@ from corert.storage.sources.csv_sniffer import has_types, literal, sniff, sniff_
 from corert.storage.sources.text_blocks import BLOCK_BYTES, count_lines, read_head
 
 _SAMPLE_RECORDS = 200
+_SAMPLE_BYTES = 16 << 10
 _MOST_TITLE_RECORDS = 30
+_SPARK_NAME = re.compile(r"part-\d{5,}-.*[0-9a-f]{12}.*[-.]c\d{3,}\.csv")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "none": NO_DELIMITER}
 
 
@@ -53,6 +55,11 @@ def detect_dialect(handle: Handle) -> Dialect:
     if not text.strip():
         return Dialect(Grammar(delimiter or ","), offset=start)
     grammar = _detect_grammar(text, delimiter, "\t" if handle.options.format == "tsv" else ",")
+    if _SPARK_NAME.search(handle.file.name) and grammar.quoted:
+        # Spark doubles a backslash within quotes, also in a file that has no quote to escape.
+        as_spark = replace(grammar, backslash=True)
+        sample = text[: text.rfind(b"\n", 0, _SAMPLE_BYTES) + 1]
+        grammar = grammar if as_spark.has_stray_quotes(sample) else as_spark
     records = _sample(grammar, text)
     title = 0 if handle.options.skip_rows is not None else _count_title(handle, records)
     table = [record for record in records[title:] if not record.blank]

@@ -94,7 +94,7 @@ class Grammar:
 
     def _ends(self, text: bytes) -> np.ndarray | None:
         """Where each line break outside quotes is. None unless all quotes enclose whole fields."""
-        if self.padded or (self.backslash and b"\\" in text):
+        if self.padded or (self.backslash and (b'\\"' in text or b"\\\\" in text)):
             return None
         codes = np.frombuffer(text, np.uint8)
         breaks = codes == ord("\n")

@@ -37,7 +37,7 @@ class _Survey(NamedTuple):
     bad: int = 0
     """How many of its records are malformed."""
     other_escape: bool = False
-    """Whether one of those has a quote that is escaped in the other way."""
+    """Whether one of those has a quote that the other escape reads in another way."""
 
 
 def describe(handle: Handle) -> Layout:
@@ -113,7 +113,7 @@ def _survey(dialect: Dialect, block: Block, text: bytes) -> _Survey:
     has_units = dialect.has_units and block.offset == dialect.offset
     if not has_units and (count := _count_clean(dialect, text)) is not None:
         return _Survey(block._replace(rows=count, clean=True), totals)
-    escape = b'""' if dialect.grammar.backslash else b'\\"'
+    escapes = (b'\\"', b'""') if dialect.grammar.backslash else (b'\\"',)
     rows = empty = empty_at_end = bad = 0
     has_gaps = other_escape = False
     for record in dialect.grammar.records(text):
@@ -125,7 +125,7 @@ def _survey(dialect: Dialect, block: Block, text: bytes) -> _Survey:
         empty_at_end = empty_at_end + 1 if record.blank else 0
         if not record.well_quoted or _has_wrong_width(dialect, record):
             bad += 1
-            other_escape |= escape in text[record.start : record.end]
+            other_escape |= any(one in text[record.start : record.end] for one in escapes)
     block = block._replace(rows=rows)
     return _Survey(block, totals, empty, empty_at_end, has_gaps, bad, other_escape)
 

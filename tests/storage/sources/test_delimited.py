@@ -353,3 +353,19 @@ def test_a_sentence_beside_a_usual_name_is_no_header(path):
 def test_a_lone_column_with_nulls_may_end_in_one(path):
     pl.DataFrame({"text": ["tent", None, "boots", None]}).write_csv(path)
     assert read(path)[0]["text"].to_pylist() == ["tent", "", "boots", ""]
+
+
+@pytest.mark.parametrize(
+    ("written", "text"),
+    [
+        (r'"C:\\dir, D:\\"', "C:\\dir, D:\\"),
+        (r"\\host\dir", r"\\host\dir"),
+        (r'"a, C:\dir\"', "a, C:\\dir\\"),
+        (r'"say ""\\"""', r'say "\\"'),
+        ('"a, C:\\dir\\"\n2,"b, c"', "a, C:\\dir\\"),
+    ],
+)
+def test_backslashes_in_sparks_files_with_either_escape(tmp_path, written, text):
+    path = tmp_path / "part-00000-0b5c1f6e-7a52-4c1d-9d3e-5f2a8c4b6d10-c000.csv"
+    rows, errors = read_text(path, f"id,text\n0,plain\n1,{written}\n")
+    assert (rows[1]["text"], any(errors)) == (text, False)
