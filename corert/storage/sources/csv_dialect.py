@@ -85,13 +85,14 @@ def detect_dialect(handle: Handle) -> Dialect:
         offset = start + (table[0].start if title else 0)
         if word is None:
             notes.append("Found no header, so the columns are column0, column1, ...; see --header.")
+    # pyarrow and R quote every text, and spreadsheets only where they must.
+    is_quoted_needlessly = bool(re.match(rb'"[^",;\t|\r\n]*"(?!")', text[table[0].start :]))
     if len(names) == 1:
         empty_rows = b"\r\r\n" not in text
     else:
         has_gaps = any(record.blank and len(record.fields) == 1 for record in records[:-1])
-        empty_rows = not (start or title or has_gaps)
-    # pyarrow and R quote every text, and spreadsheets only where they must.
-    is_quoted_needlessly = bool(re.match(rb'"[^",;\t|\r\n]*"(?!")', text[table[0].start :]))
+        as_excel = text[: table[0].end].endswith(b"\r\n") and not is_quoted_needlessly
+        empty_rows = not (start or title or has_gaps or as_excel)
     return Dialect(
         *(grammar, _distinct(names), offset, count_lines(head[:offset]) + 1, tuple(notes), doubt),
         empty_rows=empty_rows,

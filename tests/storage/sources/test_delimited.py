@@ -37,6 +37,7 @@ SAVED = {
     "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
     "no last line end": CLEAN[:-1],
     "empty rows": "\n" + CLEAN.replace("2\n", "2\n\n  \n,,\n") + ",,\n\n",
+    "empty rows from Excel": CLEAN.replace("2\n", "2\n,,\n").replace("\n", "\r\n"),
     "semicolons": rewritten(delimiter=";"),
     "tabs": rewritten(delimiter="\t"),
     "bars": rewritten(delimiter="|"),
@@ -197,8 +198,9 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize("ends", [b"\n", b"\r\n"])
-@pytest.mark.parametrize("names", [["text"], ["title", "text"]])
+@pytest.mark.parametrize(
+    ("names", "ends"), [(["text"], b"\n"), (["text"], b"\r\n"), (["title", "text"], b"\n")]
+)
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_row_of_nulls_is_a_row(path, monkeypatch, writer, names, ends):
     monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 16)
@@ -208,6 +210,10 @@ def test_a_row_of_nulls_is_a_row(path, monkeypatch, writer, names, ends):
     rows, errors = read_text(path, path.read_bytes().replace(b"\n", ends))
     assert [row["text"] for row in rows] == [text or "" for text in texts]
     assert not any(errors)
+
+
+def test_r_on_windows_writes_a_row_of_nulls(path):
+    assert len(read_text(path, '"id","text"\r\n1,"a"\r\n,\r\n2,"b"\r\n')[0]) == 3
 
 
 def test_a_first_null_is_a_row_in_a_file_with_no_header(path):
