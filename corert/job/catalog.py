@@ -11,7 +11,6 @@ from corert.columns.kept import ERROR, has_earlier_errors
 from corert.errors import CorertError, NotYetError, RefusedError
 from corert.job.cpus import allowed_cpus
 from corert.job.naming import name_data_in_memory, name_files
-from corert.job.periods import period_of
 from corert.job.work import InputChangedError
 from corert.storage.filesystem import StorageError, in_parallel, is_remote, retry
 from corert.storage.folder import Folder
@@ -46,7 +45,7 @@ class Catalog:
         parts = ledger.parts.values() if ledger else ()
         known = [extent for part in parts for extent in part.extents]
         root = f"{source.scheme}{source.root.rstrip('/')}/"
-        self.in_memory, self.period = isinstance(source, MemorySource), period_of(root)
+        self.in_memory = isinstance(source, MemorySource)
         self.files = (
             name_data_in_memory(listing.files[0], known)
             if self.in_memory

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from corert.job.merge import Merge
+from corert.job.pictures_behind_paths import are_missing, look_up, with_versions
 from corert.job.reuse import Hasher, ReuseIndex
 from corert.job.work import Span, Task
 from corert.precision.checks import LEAST_LOT
@@ -91,6 +92,10 @@ class ChunkScorer:
         starts = np.cumsum([0, *(piece.span.extent.rows for piece in pieces)])
         with self._stopwatch("hash"):
             hashes = self._hasher.hash(inputs, table)
+            missing = np.zeros(len(table), bool)
+            if hashes is not None and bound.follows_paths:
+                stats = look_up(bound, inputs)
+                hashes, missing = with_versions(hashes, stats), are_missing(stats)
         merge = Merge(len(table), bound.result_schema)
         carried, reused = np.zeros((2, len(table)), bool)
         for piece, start in zip(pieces, starts, strict=False):
@@ -106,7 +111,9 @@ class ChunkScorer:
         if hashes is not None and partition in self._task.reusable:
             with self._stopwatch("reuse"):
                 rows = np.flatnonzero(merge.open)
-                found, tables = self._index.find(partition, hashes[rows], self._stored)
+                found, tables = self._index.find(
+                    partition, hashes[rows], missing[rows], self._stored
+                )
                 reused[merge.settle(rows[found], *tables)] = True
         results = merge.finish(inputs, partial(self._call_model, lots=self._lots(pieces, merge)))
         if hashes is not None and results["error"].null_count < len(results):

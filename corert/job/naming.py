@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from corert.job.periods import period_of
+from corert.job.periods import label, period_of
 from corert.storage.names import split_partition
 from corert.storage.records import Extent
 from corert.storage.sources import InputFile
@@ -20,12 +20,9 @@ def name_files(files: dict[str, InputFile], root: str, known: list[Extent]) -> d
         # A part of an earlier input keeps the partition folders that lie above it.
         start = len(max(above, key=len))
         return {path: replace(file, name=path[start:]) for path, file in files.items()}
-    period = dict(period_of(root))
-    if not period:
-        return files
     # Each day's folder may have the same file names, and the days must still be in order.
-    stamp = "-".join(value or "0" for key, value in period.items() if key) or period[""]
-    stamp = re.sub(r"\W", "-", stamp)
+    if not (stamp := label(period_of(root))):
+        return files
 
     def dated(file: InputFile) -> InputFile:
         partition, rest = split_partition(file.name)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_64_intdigest
 
 from corert.columns.bound import BoundScorer
 from corert.columns.fetch import MISSING, Fetcher
@@ -13,7 +13,7 @@ from corert.job.catalog import Catalog
 from corert.job.report_units import counted
 from corert.storage.folder import Folder
 from corert.storage.hashes import HASH_BYTES, hash_rows
-from corert.storage.identity import Stat
+from corert.storage.identity import Stat, last_touched
 from corert.storage.records import Part
 from corert.storage.stored import StoredPart, read_hashes
 
@@ -25,11 +25,15 @@ def look_up(bound: BoundScorer, table: pa.Table) -> list[Stat | None]:
 
 
 def with_versions(hashes: np.ndarray, stats: list[Stat | None]) -> np.ndarray:
-    """The rows' hashes, which then change with their pictures."""
-    marks = b"".join(
-        xxh3_128_digest(stat.identity.encode()) if stat else bytes(HASH_BYTES) for stat in stats
-    )
-    return hashes ^ np.frombuffer(marks, np.uint8).reshape(-1, HASH_BYTES)
+    """The second half of each hash then changes with the row's picture."""
+    marks = [xxh3_64_intdigest(stat.identity.encode()) if stat else 0 for stat in stats]
+    halves = hashes.view("<u8").copy()
+    halves[:, 1] ^= np.array(marks, np.uint64)
+    return halves.view(np.uint8)
+
+
+def are_missing(stats: list[Stat | None]) -> np.ndarray:
+    return np.array([stat == MISSING for stat in stats], bool)
 
 
 @dataclass
@@ -66,13 +70,13 @@ def changed_pictures(
                 stats = look_up(bound, inputs)
                 plain = hash_rows(inputs.select(bound.model_columns))
                 differs = ~_is(stored[rows], with_versions(plain, stats))
-                missing = np.array([stat == MISSING for stat in stats], bool)
-                changed[rows] = differs & ~missing
+                missing = are_missing(stats)
+                changed[rows] = differs & ~missing & [stat is not None for stat in stats]
                 # The first release hashed the path alone, and hashes can be lost. Then times tell.
                 unknown = _is(stored[rows], plain) | ~stored[rows].any(axis=1)
                 for index in np.flatnonzero(changed[rows] & unknown):
                     stat, written = stats[index], stored_files().get(part.stored_name)
-                    newer = stat and written and stat.modified > written.modified
+                    newer = stat and written and last_touched(stat) > written.modified
                     changed[rows.start + index] = bool(newer)
                 changes.missing += int((differs & missing & stored[rows].any(axis=1)).sum())
         if changed.any():

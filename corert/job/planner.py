@@ -19,6 +19,8 @@ from corert.storage.stored import StoredPart
 SMALL_FILE_BYTES = 1 << 20
 MANY_FILES = 128
 """Small files share parts when a run has more than this many of them to do."""
+REST = " rest"
+"""Ends the identity of a remainder's rows."""
 
 Describe = Callable[[list[InputFile]], list[Layout]]
 
@@ -99,6 +101,7 @@ class _Planner:
             self._plan.obsolete.append(part)
             return
         retried = (self._inputs.retry_errors and part.errors > 0) or part.id in self._inputs.stale
+        retried = retried and any(extent.path in self._inputs.files for extent in part.extents)
         failed = part.mix_number < self._settings.mix_number
         holds = [
             self._holds(extent, retried) and not (failed and extent.path in self._inputs.files)
@@ -152,7 +155,7 @@ class _Planner:
             shift = offset - extent.start
             stale = self._inputs.stale.get(part.id)
             for gap in gaps:
-                span = Span(gap, file, carried=stored, shift=shift, stale=stale, run=part.run)
+                span = Span(gap, file, carried=stored, shift=shift, stale=stale)
                 remainder = self._inputs.remainders.get(extent.path)
                 self._plan.spans += _thinned(span, remainder) if remainder else [span]
             offset += extent.rows
@@ -172,7 +175,7 @@ class _Planner:
             file, history = inputs.files[path], (inputs.histories or {}).get(path, "")
             whole = Extent(path, file.name, file.identity, layout.rows, 0, layout.rows, history)
             gaps = _gaps(whole, self._covered[path])
-            spans += [Span(gap, file, layout, run=self._settings.run) for gap in gaps]
+            spans += [Span(gap, file, layout) for gap in gaps]
 
     def _arrange(self) -> None:
         """Put the spans in order among the standing parts, and say which may share a part."""
@@ -200,28 +203,12 @@ class _Planner:
         plan.spans = [
             replace(
                 span,
-                joins=isinstance(before, Span) and self._may_join(before, span, many),
+                joins=isinstance(before, Span) and _may_join(before, span, many),
                 rank=ranks.get(span.extent.name, ""),
             )
             for before, span in pairwise([None, *(owner for _, owner in line)])
             if isinstance(span, Span)
         ]
-
-    def _may_join(self, before: Span, span: Span, many: bool) -> bool:
-        # A run that has yet to pass the error limit is judged by its own parts.
-        unsettled = (self._settings.run, *self._settings.failed_runs)
-        if before.run != span.run and (before.run in unsettled or span.run in unsettled):
-            return False
-        if before.extent.path == span.extent.path:
-            return before.extent.stop == span.extent.start
-        if split_partition(before.extent.name)[0] != split_partition(span.extent.name)[0]:
-            return False
-        return all(
-            one.extent.file_rows == 1
-            or one.file is None
-            or (many and one.file.size < SMALL_FILE_BYTES)
-            for one in (before, span)
-        )
 
 
 def _gaps(extent: Extent, covered: list[tuple[int, int]]) -> Iterator[Extent]:
@@ -239,10 +226,21 @@ def _gaps(extent: Extent, covered: list[tuple[int, int]]) -> Iterator[Extent]:
         yield extent.between(row, extent.stop)
 
 
+def _may_join(before: Span, span: Span, many: bool) -> bool:
+    if before.extent.path == span.extent.path:
+        return before.extent.stop == span.extent.start
+    if split_partition(before.extent.name)[0] != split_partition(span.extent.name)[0]:
+        return False
+    return all(
+        one.extent.file_rows == 1 or one.file is None or (many and one.file.size < SMALL_FILE_BYTES)
+        for one in (before, span)
+    )
+
+
 def _thinned(span: Span, remainder: Remainder) -> list[Span]:
     """The rows that stay are numbered anew, so they no longer stand for that file."""
     extent = span.extent
     rows = remainder.rows[slice(*np.searchsorted(remainder.rows, [extent.start, extent.stop]))]
     rest = extent.between(extent.start, extent.start + len(rows))
-    rest = rest._replace(identity=f"{extent.identity} rest", probes=remainder.probes)
+    rest = rest._replace(identity=extent.identity + REST, probes=remainder.probes)
     return [replace(span, extent=rest, picks=rows + span.shift)] if len(rows) else []

@@ -19,7 +19,7 @@ from corert.job.sequences import Sequences
 from corert.job.spec import JobSpec
 from corert.job.upgrade import (
     false_shape,
-    with_todays_digests,
+    with_todays_fields,
     with_todays_identities,
     wrong_results,
 )
@@ -54,6 +54,8 @@ class Prepared:
     """Parts that the plan knows better than the ledger does. They are to be recorded again."""
     removed: int
     """The rows that carrying out the plan takes away with nothing in their place."""
+    deleted: set[str]
+    """The paths of the files that lose all their rows in that way."""
     unreadable: dict[str, str]
     """Why each of these files, by name, is left out. The run is to fail at its end."""
 
@@ -115,14 +117,17 @@ class _Preparation:
                 raise self._other_settings(fixed, fingerprint)
             if same and not wrong:
                 try:
-                    return self._go_on(bound, with_todays_digests(settings, bound))
+                    return self._go_on(bound, with_todays_fields(settings, bound, self._parts))
                 except MisfitError:
                     if fixed:
                         raise
         bound, settings = self._binder.afresh()
         if fixed:
             raise self._other_settings(fixed, settings.fingerprint)
-        return self._plan(bound, self._recorded.get(settings.key, settings))
+        settings = self._recorded.get(settings.key, settings)
+        if self._current is None or self._current.key != settings.key:
+            settings = replace(settings, counted=(0, 0), bad_runs=())  # They start anew.
+        return self._plan(bound, settings)
 
     def _other_settings(self, stored: Settings, fingerprint: dict[str, Any]) -> RefusedError:
         return RefusedError(
@@ -161,7 +166,7 @@ class _Preparation:
         renamed = with_todays_identities(self._parts, own, catalog, self._output)
         parts = _updated(self._parts, renamed)
         vanished = self._vanished(parts, bound, own, describe)
-        parts = _updated(parts, vanished.examined(parts))
+        parts = _updated(parts, vanished.amended(parts))
         inputs = Inputs(
             *(catalog.files, describe, vanished.dropped, vanished.remainders, spec.retry_errors),
             retains=spec.vanished == "keep",
@@ -183,7 +188,7 @@ class _Preparation:
         return Prepared(
             *(catalog.source, list(catalog.files.values()), catalog.layouts, bound, schema),
             *(settings, plan, sequences, catalog.notes + notes, amended),
-            *(vanished.removed, catalog.unreadable),
+            *(vanished.removed, vanished.deleted, catalog.unreadable),
         )
 
     def _vanished(
@@ -194,11 +199,19 @@ class _Preparation:
         held, catalog = held_by_path(parts), self._catalog
         if self._current.key != settings.key:
             return under_other_settings(held, catalog, self._spec)
-        if held.keys() - catalog.listed:
-            # The search reads new files, so one that does not fit must be refused first.
-            describe([file for path, file in catalog.files.items() if path not in held])
-        keys = RowKeys(catalog, bound, read_schema(bound, settings), self._ledger.folder)
-        return under_the_same_settings(held, catalog, self._spec, keys)
+        folder = self._ledger.folder
+
+        def make_keys(new: list[str]) -> RowKeys:
+            # The search reads these files, so one that does not fit is refused first.
+            layouts = describe([catalog.files[path] for path in new])
+            # A compaction may drop a column, or turn it into a partition key.
+            schemas = {id(one.schema): one.schema for one in layouts if one.rows}.values()
+            left_out = {n for one in schemas for n in set(bound.kept_columns) - set(one.names)}
+            # A picture file's `path` says where the row is, and not what it is.
+            left_out.update(["path"] if catalog.of_pictures else [])
+            return RowKeys(catalog, bound, read_schema(bound, settings), folder, left_out)
+
+        return under_the_same_settings(held, catalog, self._spec, make_keys)
 
 
 def _updated(parts: list[Part], changed: list[Part]) -> list[Part]:

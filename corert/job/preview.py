@@ -16,6 +16,7 @@ from corert.job.merge import Merge
 from corert.job.prepare import Prepared, check, prepare
 from corert.job.progress import Progress
 from corert.job.report import Report
+from corert.job.report_units import counted
 from corert.job.spec import JobSpec
 from corert.job.verdict import unreadable_files
 from corert.precision.checks import Checks
@@ -76,6 +77,9 @@ def preview(spec: JobSpec) -> Report:
     )
     report.new_errors = report.errors
     report.count_cut_texts(prepared.settings)
+    if prepared.removed:
+        gone = counted(prepared.removed, "row")
+        report.notes.append(f"The run would remove {gone} whose input is gone.")
     if spec.dry_run:
         report.notes.append("This was a dry run: nothing was written.")
     elif spec.output:

@@ -127,7 +127,9 @@ class Report:
         if self.scored and self.seconds > start and not self.estimate:
             after = f", after {duration(start)} to get ready" if start >= 1 else ""
             text += f" ({rate(self.scored / (self.seconds - start))}{after})"
-        text += f", and reused {self.reused:,} earlier results." if self.reused else "."
+        reused = counted(self.reused, "earlier result")
+        text += f", and reused {reused}." if self.reused else "."
+        text = text if self.scored else f"Reused {reused} in {duration(self.seconds)}."
         return f"{text} {removed}" if self.removed else text
 
     def remarks(self) -> list[str]:
@@ -192,9 +194,9 @@ def _cut(about: dict[str, Any]) -> str:
     share = texts / max(scored, texts)
     percent = f"{share:.0%}" if share >= 0.01 else "under 1%"
     return (
-        f"{texts:,} of {counted(scored, 'text')} ({percent}) had more than {limit:,} tokens and "
-        f"{'was' if texts == 1 else 'were'} cut: the model did not see the rest. Raise "
-        "--max-length if the model allows it, or split long texts into several rows."
+        f"{texts:,} of {counted(scored, 'text')} scored so far ({percent}) had more than "
+        f"{limit:,} tokens and {'was' if texts == 1 else 'were'} cut: the model did not see the "
+        "rest. Raise --max-length if the model allows it, or split long texts into several rows."
     )
 
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from corert.job.pictures_behind_paths import look_up, with_versions
 from corert.job.work import Task
 from corert.storage.hashes import HASH_BYTES, hash_rows
 from corert.storage.stored import StoredRows, read_hashes
@@ -28,13 +27,14 @@ class Hasher:
         self._bound = task.bound
         self._columns = list(task.bound.model_columns)
         types = [task.read_schema.field(name).type for name in self._columns]
-        self._optional = not task.reusable and not task.bound.follows_paths
+        # A sequence's results cannot confirm a row, and a path does not show a changed picture.
+        self._optional = not (task.reusable or task.bound.follows_paths or task.bound.sequence_key)
         # Texts and pictures nearly always repay it, so they get longer to show that.
         # More columns than a pair of texts has are features, even where CSV gives them as text.
         features = len(types) > 2 or all(map(_is_numeric, types))
         self._free_seconds = 0.01 if features else 0.2
         self._trial_rows = max(_TRIAL_CELLS // max(len(types), 1), 256)
-        self._on = task.bound.sequence_key is None
+        self._on = True
         self._began: float | None = None
         self._seconds = 0.0
 
@@ -52,8 +52,6 @@ class Hasher:
             began = time.thread_time()
             hashes.append(hash_rows(table.select(self._columns).slice(start, self._trial_rows)))
             self._seconds += time.thread_time() - began
-        if self._bound.follows_paths:
-            return with_versions(np.concatenate(hashes), look_up(self._bound, table))
         return np.concatenate(hashes)
 
     def _kept_columns_identify(self, table: pa.Table) -> bool:
@@ -81,15 +79,21 @@ class ReuseIndex:
         self._sorted = lru_cache(2)(self._load)
 
     def find(
-        self, partition: str, hashes: np.ndarray, stored: StoredRows
+        self, partition: str, hashes: np.ndarray, any_version: np.ndarray, stored: StoredRows
     ) -> tuple[np.ndarray, list[pa.Table]]:
-        """Which rows have a result already, and those results in the same order."""
+        """Which rows have a result already, and those results in the same order.
+
+        For the rows of `any_version`, the first half of the hash is enough.
+        """
         parts = self._task.reusable[partition]
         with self._lock:
             keys, order, starts = self._sorted(partition)
-        wanted = hashes.view(_KEY).reshape(-1)
-        places = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
-        rows = np.flatnonzero(keys[places] == wanted)
+        wanted = hashes.view("<u8").copy()
+        wanted[any_version, 1] = 0
+        places = np.searchsorted(keys, wanted.view(_KEY).reshape(-1), sorter=order)
+        places = order[places.clip(max=len(keys) - 1)]
+        same = keys[places].view("<u8").reshape(-1, 2) == wanted
+        rows = np.flatnonzero(same[:, 0] & (same[:, 1] | any_version))
         rows = rows[np.argsort(places[rows], kind="stable")]
         places = places[rows]
         owners = np.searchsorted(starts, places, "right") - 1

@@ -17,6 +17,7 @@ from corert.job.pool import Events, Failed
 from corert.job.prepare import Prepared, prepare
 from corert.job.progress import Progress, Snapshot
 from corert.job.report import Report
+from corert.job.report_units import counted
 from corert.job.seats import Seats
 from corert.job.signals import on_stop_signals, raise_now
 from corert.job.spec import JobSpec
@@ -25,9 +26,7 @@ from corert.job.work import InputChangedError, Task
 from corert.precision.checks import OutsideToleranceError
 from corert.storage import runs
 from corert.storage.folder import HIDDEN, Folder
-from corert.storage.integrity import refuse_damaged
 from corert.storage.lease import CLAIMS, Lease
-from corert.storage.ledger import LOG
 from corert.storage.output import Output
 from corert.storage.records import Part
 from corert.storage.sources import open_source
@@ -79,7 +78,6 @@ class Runner:
                 self._source = open_source(self._spec.input, self._spec)
                 self._progress.stage("Reading the ledger")
                 output.recover(self._spec.overwrite)
-                refuse_damaged(self._folder, _touched_since_the_last_run(output))
                 if not output.complete:
                     self._placement.warm_up()
                 self._run_passes(output)
@@ -110,6 +108,7 @@ class Runner:
                 self._totals.changed.add(change.path)
                 continue
             self._prepared = prepared
+            prepared.notes.extend(_lost_rows(output.missing, catalog))
             settings = prepared.settings
             if prepared.amended or output.ledger.settings.get(settings.key, settings) != settings:
                 output.amend([settings], prepared.amended)
@@ -217,15 +216,11 @@ class Runner:
             runs.save_progress(lease, vars(snapshot))
 
 
-def _touched_since_the_last_run(output: Output) -> list[Part]:
-    """Reading every part on every run would cost more than most runs do."""
-    files = output.files
-    ended = max((info.modified for name, info in files.items() if name.startswith(LOG)), default=0)
-    return [
-        part
-        for part in output.ledger.parts.values()
-        if part.stored_name in files and files[part.stored_name].modified > ended
-    ]
+def _lost_rows(missing: list[Part], catalog: Catalog) -> list[str]:
+    extents = (extent for part in missing if part.visible for extent in part.extents)
+    rows = sum(extent.rows for extent in extents if extent.path not in catalog.listed)
+    note = f"Deleted parts held {counted(rows, 'row')} of files that this input does not have."
+    return [f"{note} They could not be scored again."] if rows else []
 
 
 def _missing_folders(folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from corert.columns.bound import BoundScorer
 from corert.errors import RefusedError
 from corert.job.catalog import Catalog
+from corert.job.error_limit import counts
 from corert.job.sequences import history_mark
 from corert.storage.identity import same_version, size_and_time
 from corert.storage.records import Extent, Part, Settings
@@ -21,9 +22,11 @@ def wrong_results(output: str, reason: str) -> RefusedError:
     )
 
 
-def with_todays_digests(settings: Settings, bound: BoundScorer) -> Settings:
+def with_todays_fields(settings: Settings, bound: BoundScorer, parts: list[Part]) -> Settings:
     """The first release knew an installed function by name alone, and others by their bytecode."""
-    return replace(settings, fingerprint=settings.fingerprint | bound.function_digests())
+    shown = [part for part in parts if part.visible and part.settings == settings.key]
+    fingerprint = settings.fingerprint | bound.function_digests()
+    return replace(settings, fingerprint=fingerprint, counted=settings.counted or counts(shown))
 
 
 def false_shape(settings: Settings, bound: BoundScorer) -> str | None:

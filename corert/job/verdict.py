@@ -1,21 +1,17 @@
 """The end of a run: replace what is obsolete, and say whether the output is complete."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 
 from corert.errors import CorertError
+from corert.job.error_limit import counts, judged
 from corert.job.prepare import Prepared
 from corert.job.report import Report
 from corert.job.spec import JobSpec
 from corert.storage.folder import Folder
 from corert.storage.output import Output
-from corert.storage.records import Part
+from corert.storage.records import BadRun, Part
 from corert.storage.sources.listing import some
 from corert.storage.stored import StoredPart, StoredRows
-
-_FEW_ERRORS = 10
-"""A percentage of the few rows that a run adds could be none at all, so this many always pass."""
 
 
 def conclude(output: Output, prepared: Prepared, spec: JobSpec, report: Report) -> None:
@@ -23,11 +19,13 @@ def conclude(output: Output, prepared: Prepared, spec: JobSpec, report: Report) 
     plan, ledger = prepared.plan, output.ledger
     obsolete = {part.id for part in plan.obsolete}
     parts = [part for part in ledger.parts.values() if part.id not in obsolete]
-    rows, planned = _rows(parts), plan.rows + _rows(plan.standing)
+    (rows, errors), planned = counts(parts), plan.rows + counts(plan.standing)[0]
     if rows != planned:
         raise CorertError(f"The parts hold {rows:,} rows, not {planned:,}. Run it again.")
-    too_many = _errors(parts) > spec.allowed_errors(rows)
-    bad_runs = _judge_runs(output, prepared.settings.key, parts, spec)
+    too_many, bad_runs = (
+        errors > spec.allowed_errors(rows),
+        _judge_runs(output, prepared, parts, spec),
+    )
     failed = bool(too_many or bad_runs or prepared.unreadable)
     current = ledger.current
     # Other settings that fail leave the old results whole.
@@ -44,11 +42,19 @@ def conclude(output: Output, prepared: Prepared, spec: JobSpec, report: Report) 
         return
     reasons = [unreadable_files(prepared.unreadable)] if prepared.unreadable else []
     if too_many or bad_runs:
-        blamed = [ledger.parts[part.id] for part in (parts if too_many else bad_runs)]
-        which = "rows" if too_many else f"rows added from {_files(blamed)}"
+        blamed = [ledger.parts[part.id] for part in parts if part.errors]
+        what = f"{errors:,} of {rows:,} rows failed"
+        if not too_many:
+            bad = bad_runs[0]
+            blamed = [part for part in blamed if part.run >= bad.number] or blamed
+            blamed.sort(key=lambda part: -part.errors)
+            what = (
+                f"{bad.errors:,} of the {bad.rows:,} rows that one run added failed (see "
+                f"{some(list(dict.fromkeys(e.name for p in blamed[:1] for e in p.extents)), 3)})"
+            )
         reasons.append(
-            f"{_errors(blamed):,} of {_rows(blamed):,} {which} failed, which is over --max-errors "
-            f"{spec.max_errors}.{example_error(output.folder, blamed)} "
+            f"{what}, which is over --max-errors {spec.max_errors}."
+            f"{example_error(output.folder, blamed)} "
             "Mend the input, give --retry-errors, or accept them with a higher --max-errors."
         )
     raise CorertError(" ".join(reasons + ["The old results stay in place."] * withheld))
@@ -57,42 +63,20 @@ def conclude(output: Output, prepared: Prepared, spec: JobSpec, report: Report) 
 def unreadable_files(reasons: dict[str, str]) -> str:
     first, *others = reasons
     more = f" These cannot be read either: {some(others)}." if others else ""
-    return f"{reasons[first]}{more} That does not affect the rows of the other files."
+    return f"{reasons[first]}{more} The other files are scored without it."
 
 
-def _judge_runs(output: Output, key: str, parts: list[Part], spec: JobSpec) -> list[Part]:
-    """The parts of the runs whose own rows are over the limit. A run needs to pass only once.
-
-    Without this, a day on which every row fails would hide among the good days before it.
-    """
-    settings = output.ledger.settings.get(key)
+def _judge_runs(
+    output: Output, prepared: Prepared, parts: list[Part], spec: JobSpec
+) -> tuple[BadRun, ...]:
+    settings = output.ledger.settings.get(prepared.settings.key)
     if settings is None:
-        return []
-    runs: dict[int, list[Part]] = {run: [] for run in (*settings.failed_runs, settings.run)}
-    for part in parts:
-        runs.get(part.run, []).append(part)
-    failed = [
-        run
-        for run, added in runs.items()
-        if _errors(added) > max(_FEW_ERRORS, spec.allowed_errors(_rows(added)))
-    ]
-    following = settings.run + bool(runs[settings.run])
-    if (following, failed) != (settings.run, settings.failed_runs):
-        output.amend(settings=[replace(settings, run=following, failed_runs=failed)])
-    return [part for run in failed for part in runs[run]]
-
-
-def _rows(parts: list[Part]) -> int:
-    return sum(part.rows for part in parts)
-
-
-def _errors(parts: list[Part]) -> int:
-    return sum(part.errors for part in parts)
-
-
-def _files(parts: list[Part]) -> str:
-    names = (extent.name for part in parts if part.errors for extent in part.extents)
-    return some(sorted(set(names)), 3)
+        return ()
+    replaced = [part for part in prepared.plan.obsolete if part.visible]
+    after = judged(settings, parts, replaced, prepared.deleted, prepared.removed, spec)
+    if after != settings:
+        output.amend([after])
+    return after.bad_runs
 
 
 def example_error(folder: Folder, parts: list[Part]) -> str:

@@ -35,8 +35,6 @@ class Span:
     """The places in the old part of the rows to carry over, where they are not consecutive."""
     stale: np.ndarray | None = field(default=None, compare=False)
     """The places in the old part of rows that are scored again although they had not failed."""
-    run: int = 0
-    """For Part.run."""
     rank: str = ""
     """Orders the parts of files whose names are too long to do that."""
     joins: bool = False

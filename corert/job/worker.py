@@ -32,7 +32,6 @@ _PICKED_ROWS = 1 << 12
 @dataclass
 class _OpenPart:
     writer: PartWriter
-    run: int
     opened: float = field(default_factory=time.monotonic)
     size: int = 0
     scored: int = 0
@@ -174,7 +173,7 @@ class Worker:
         if self._part and (not span.joins or self._part.writer.bytes > PART_BYTES):
             self._seal()
         if self._part is None:
-            self._part = _OpenPart(PartWriter(self._task.folder, self._format, span.rank), span.run)
+            self._part = _OpenPart(PartWriter(self._task.folder, self._format, span.rank))
         part = self._part
         errors = len(table) - table["error"].null_count
         hashes = None if piece.hashes is None else piece.hashes.tobytes()
@@ -184,19 +183,19 @@ class Worker:
         part.reused += piece.reused
         if piece.results is not None:
             part.new_errors += errors
+            outcome.errors += errors
             part.tally.add(piece.results)
             part.unconfirmed[span.extent.path] = span
             if span.extent.stop == span.extent.file_rows:
                 del part.unconfirmed[span.extent.path]
         outcome.done += span.size
-        outcome.errors += errors
 
     def _seal(self) -> None:
         """Closing a part waits on storage, so it goes on beside the scoring."""
         part, self._part = self._part, None
 
         def close(part: _OpenPart) -> Sealed:
-            closed = replace(part.writer.close(), run=part.run)
+            closed = replace(part.writer.close(), run=self._task.settings.run)
             for path, span in part.unconfirmed.items():
                 assert span.file
                 confirm_unchanged(self._task.source, span.file, path)

@@ -69,3 +69,9 @@ def size_of(identity: str) -> int:
 def version_of(identity: str) -> str:
     """An object's ETag or generation."""
     return identity.partition("#")[2].rpartition("@")[2]
+
+
+def last_touched(stat: Stat) -> float:
+    """On a disk, a file that was put in place with an old modification time counts as new."""
+    changed = stat.identity.partition("+")[2] if "#" not in stat.identity else ""
+    return max(stat.modified, int(changed or 0) / 1e9)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import compress
 
 from xxhash import xxh3_64
 
@@ -9,6 +10,7 @@ from corert.errors import RefusedError
 from corert.storage.filesystem import retry
 from corert.storage.folder import Folder
 from corert.storage.records import Part
+from corert.storage.sources.listing import some
 
 _BLOCK_BYTES = 4 << 20
 
@@ -27,13 +29,13 @@ def refuse_damaged(folder: Folder, parts: Iterable[Part]) -> None:
         return retry(partial(checksum, part), f"read {folder}/{part.stored_name}") != part.checksum
 
     checked = [part for part in parts if part.checksum]
-    for part, damaged in zip(checked, folder.each(is_damaged, checked), strict=True):
-        if damaged:
-            raise damaged_part(folder, part.stored_name)
+    if damaged := list(compress(checked, folder.each(is_damaged, checked))):
+        raise damaged_parts(folder, [part.stored_name for part in damaged])
 
 
-def damaged_part(folder: Folder, name: str) -> RefusedError:
+def damaged_parts(folder: Folder, names: list[str]) -> RefusedError:
+    others = f" So are {some(names[1:], 20)}." if names[1:] else ""
     return RefusedError(
-        f"{folder}/{name} is damaged, or has been changed since corert wrote it. "
-        "Move it away, and its rows will be scored again."
+        f"{folder}/{names[0]} is damaged, or has been changed since corert wrote it.{others} "
+        "Move it away, and those of its rows that the input still has will be scored again."
     )

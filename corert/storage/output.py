@@ -18,7 +18,7 @@ from corert.errors import CorertError, RefusedError
 from corert.storage.filesystem import is_storage_failure, retry
 from corert.storage.folder import HIDDEN, Folder
 from corert.storage.identity import Stat
-from corert.storage.integrity import damaged_part
+from corert.storage.integrity import damaged_parts, refuse_damaged
 from corert.storage.lease import Lease
 from corert.storage.ledger import LOG, Ledger
 from corert.storage.records import Part, Settings
@@ -42,6 +42,8 @@ class Output:
         """Whether _SUCCESS is there."""
         self.files: dict[str, Stat] = {}
         """What `recover` found."""
+        self.missing: list[Part] = []
+        """The parts that it did not find, and took out of the ledger."""
         self._unlisted: list[str] = []
         """corert's own results that are not in the ledger: a trial, or parts that it has lost."""
 
@@ -53,17 +55,21 @@ class Output:
         self.complete = SUCCESS in files
         lost = refuse_strangers(self.ledger, files, overwrite)
         self._unlisted = [TRIAL] if TRIAL in files else []
+        recorded = max((files[name].modified for name in files if name.startswith(LOG)), default=0)
         waiting = [part for part in self.ledger.visible if part.staged_name in files]
         if waiting or self.ledger.doomed:
             self._carry_out(waiting)
             files = self.folder.files()
         self.files = files
         parts = self.ledger.parts.values()
-        for part in parts:
-            if part.stored_name in files and files[part.stored_name].size != part.size:
-                raise damaged_part(self.folder, part.stored_name)
-        if missing := [part.id for part in parts if part.stored_name not in files]:
-            self.swap(drop=missing, show=[])
+        found = [(part, files[part.stored_name]) for part in parts if part.stored_name in files]
+        if resized := [part.stored_name for part, stat in found if stat.size != part.size]:
+            raise damaged_parts(self.folder, resized)
+        # Reading every part on every run would cost more than most runs do.
+        refuse_damaged(self.folder, [part for part, stat in found if stat.modified > recorded])
+        self.missing = [part for part in parts if part.stored_name not in files]
+        if self.missing:
+            self.swap(drop=[part.id for part in self.missing], show=[])
         # Without its hashes a part is still good: its rows just cannot be reused.
         if bare := [part for part in parts if part.hashed and part.hashes_name not in files]:
             self.ledger.record(add=[replace(part, hashed=False) for part in bare])

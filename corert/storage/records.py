@@ -1,7 +1,7 @@
 """What the ledger stores. Later releases must go on reading these fields."""
 
 import base64
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -52,7 +52,7 @@ class Part:
     checksum: str = ""
     """XXH3-64 of the file's bytes, in hex. The first release recorded none."""
     run: int = 0
-    """The number of the run that added its rows. The first release did not count runs."""
+    """The number of the run that wrote it. The first release did not count runs."""
 
     @property
     def rows(self) -> int:
@@ -88,6 +88,14 @@ def staged_name(part_id: str) -> str:
     return f"{HIDDEN}/staging/{part_id}.part"
 
 
+class BadRun(NamedTuple):
+    """A run whose own rows are over the error limit, and have not been mended or accepted."""
+
+    number: int
+    errors: int
+    rows: int
+
+
 @dataclass(frozen=True)
 class Settings:
     """All that decides what a row's result is, and the schemas that follow from it."""
@@ -105,9 +113,10 @@ class Settings:
     mix_number: int = 0
     """How many mixes have failed a check. The parts that those wrote are to be replaced."""
     run: int = 1
-    """The number of the run that adds rows now. One that is cut off passes it on to the next."""
-    failed_runs: list[int] = field(default_factory=list)
-    """Those whose own rows are over the error limit, and have not been mended or accepted."""
+    """The number of the run that writes parts now. One that is cut off passes it on to the next."""
+    counted: tuple[int, int] | None = None
+    """The output's rows and errors when a run last ended. The first release did not record them."""
+    bad_runs: tuple[BadRun, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         record = {one.name: getattr(self, one.name) for one in fields(self)}
@@ -120,4 +129,6 @@ class Settings:
         known = {one.name: record[one.name] for one in fields(cls) if one.name in record}
         for name in ("input_schema", "output_schema"):
             known[name] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(record[name])))
+        known["counted"] = record.get("counted") and tuple(record["counted"])
+        known["bad_runs"] = tuple(BadRun(*one) for one in record.get("bad_runs", ()))
         return cls(**known)

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from corert.storage.filesystem import is_storage_failure, retry
 from corert.storage.folder import Folder
 from corert.storage.hashes import HASH_BYTES
-from corert.storage.integrity import damaged_part
+from corert.storage.integrity import damaged_parts
 from corert.storage.records import Part
+from corert.takeable import takeable
 
 T = TypeVar("T")
 
@@ -62,7 +63,9 @@ class StoredRows:
         starts = self._metadata(part)[1]
         groups = np.searchsorted(starts, rows, "right") - 1
         return [
-            self._group(part, int(group)).take(rows[groups == group] - starts[group])
+            takeable(self._group(part, int(group)))
+            .take(rows[groups == group] - starts[group])
+            .cast(self._schema)
             for group in np.unique(groups)
         ]
 
@@ -95,4 +98,4 @@ class StoredRows:
         except (OSError, pa.ArrowInvalid) as error:
             if is_storage_failure(error) or isinstance(error, FileNotFoundError):
                 raise
-            raise damaged_part(self._folder, part.name) from None
+            raise damaged_parts(self._folder, [part.name]) from None

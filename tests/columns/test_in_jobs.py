@@ -45,7 +45,7 @@ def test_the_report_tells_of_cut_texts_for_as_long_as_the_output_holds_them(tmp_
     summaries = [str(corert.score(tmp_path / "in", out, model=model)) for _ in range(2)]
     summaries += [command("status", out).out, command("report", out, "--to", "-").out]
     for summary in summaries:
-        assert "2 of 5 texts (40%) had more than 8 tokens" in summary
+        assert "2 of 5 texts scored so far (40%) had more than 8 tokens" in summary
         assert "--max-length" in summary
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -76,12 +77,26 @@ def test_a_late_or_mended_picture_is_scored_and_a_deleted_one_keeps_its_result(a
         assert "1 row no longer exist" in str(album.report)
 
 
+def test_a_deleted_picture_keeps_its_result_when_the_table_grows(album):
+    album.list([1, 2])
+    album.score()
+    (album.folder / "1.bmp").unlink()
+    album.list([1, 2, 3])
+    assert album.score() == [10, 20, 30]
+
+
+def test_a_wrong_allow_costs_no_result(album):
+    album.list([1, 2])
+    album.score()
+    assert album.score(allow=album.options["model"]) == [10, 20]
+
+
 def test_without_hashes_a_newer_picture_is_scored_again(album):
     album.list(range(3))
     album.score()
     shutil.rmtree(album.out / "_corert/hashes")
+    time.sleep(0.05)
     album.paint(1, 111)
-    os.utime(album.folder / "1.bmp", (4e9, 4e9))
     assert (album.score(), album.report.scored) == ([0, 111, 20], 1)
 
 

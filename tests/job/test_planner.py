@@ -12,7 +12,7 @@ from corert.storage.records import Extent, Part, Settings
 from corert.storage.sources import InputFile, Layout
 
 NOTHING = pa.schema([])
-SETTINGS = Settings({}, NOTHING, NOTHING, "model", "model", "now", run=5)
+SETTINGS = Settings({}, NOTHING, NOTHING, "model", "model", "now")
 ROWS = 10
 
 
@@ -21,7 +21,7 @@ def extent(name, start=0, stop=ROWS, identity="1"):
 
 
 def part(id, *extents, **changes):
-    made = Part(id, id, "now", extents, errors=0, size=1, hashed=True, visible=True, run=1)
+    made = Part(id, id, "now", extents, errors=0, size=1, hashed=True, visible=True)
     return replace(made, **changes)
 
 
@@ -63,8 +63,6 @@ def test_a_changed_file_replaces_its_part_and_carries_the_files_that_share_it():
     found = plan([part("a", extent("1"), extent("2"))], {"1": "1", "2": "2"})
     assert work(found) == [("1", 0, 10, "carried"), ("2", 0, 10, "read")]
     assert (ids(found.obsolete), list(found.reusable)) == (["a"], [""])
-    assert [span.run for span in found.spans] == [1, 5]
-    assert not found.spans[1].joins
 
 
 def test_parts_of_other_settings_or_of_a_failed_mix_are_not_reused():

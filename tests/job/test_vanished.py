@@ -6,6 +6,7 @@ from itertools import count, islice
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import corert
@@ -183,6 +184,95 @@ def test_a_snapshot_that_is_copied_from_day_to_day_is_not_moved(job):
         shutil.rmtree(f"{job.input}/day={day - 2}", ignore_errors=True)
         job.score(vanished="keep")
     job.check([*range(10)] * 3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("dt=2026-03-0{}", "dt=2026-03"),
+        ("2026-03-0{}", "2026-W10"),
+        ("day=1/hour={}", "day=1/hour=all"),
+        ("day={}", "day=1"),
+        ("raw/2026-03-0{}", "compacted/2026-04-01"),
+    ],
+)
+def test_periods_are_compacted_into_one(job, old, new):
+    scored_files(job, 2, old + "/a.parquet")
+    shutil.rmtree(job.input)
+    job.write(f"{new}/b.parquet", range(200))
+    job.score(vanished="keep")
+    job.check(range(200))
+
+
+@pytest.mark.parametrize(
+    "name", ["2026-03-0{}.parquet", "2026/3/{}/a.parquet", "shop={}/a.parquet"]
+)
+def test_a_snapshot_that_still_exists_keeps_its_rows(job, name):
+    for day in (1, 2):
+        job.write(name.format(day), range(100 * day))
+        corert.score(f"{job.input}/{name.format(day)}", job.output, model=job.model, **job.options)
+    assert values(job) == expected([*range(100), *range(200)])
+
+
+def test_a_column_becomes_a_partition_key(job):
+    table = table_of(range(100)).append_column("half", [[id // 50 for id in range(100)]])
+    job.write("a.parquet", table)
+    job.score()
+    shutil.rmtree(job.input)
+    pq.write_to_dataset(table, job.input, partition_cols=["half"])
+    job.score(vanished="keep")
+    job.check(range(100))
+
+
+def test_a_compaction_gives_an_expired_files_name_to_other_rows(job):
+    scored_files(job, 2)
+    job.remove("1.parquet")
+    job.write("0.parquet", range(100, 300))
+    job.score(vanished="keep")
+    assert values(job) == expected(range(300))
+    assert job.score(vanished="drop").removed == 100
+
+
+def test_a_file_of_the_same_name_and_size_is_compared_in_full(job):
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    job.write("a/part.parquet", range(1000), **plain)
+    job.score()
+    job.remove("a/part.parquet")
+    job.write("b/part.parquet", [*range(100), *range(1000, 1900)], **plain)
+    job.score(vanished="keep")
+    assert values(job) == expected(range(1900))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([*range(50)] * 2, range(50)),
+        ([id * id % 5 for id in range(200)], [id * id % 5 for id in range(300)]),
+        (range(1000), [7, 700, *range(2000, 3000)]),
+    ],
+    ids=["duplicates removed", "few values, and more rows", "two ids among new ones"],
+)
+def test_what_a_compaction_does_on_the_way(job, old, new):
+    job.write("a.parquet", old)
+    job.score()
+    job.remove("a.parquet")
+    job.write("b.parquet", new)
+    job.score(vanished="keep")
+    assert values(job) == expected([*new, *(set(old) - set(new))])
+
+
+def test_a_result_that_most_rows_have_confirms_nothing(job):
+    def day(number):
+        f0 = pa.array([float(id % 50 == number) for id in range(9000)], "float")
+        return pa.table({"id": range(9000), "f0": f0, "f1": [0.0] * 9000, "f2": [0.0] * 9000})
+
+    job.options["keep"] = "id"
+    job.write("monday.parquet", day(1))
+    job.score()
+    shutil.rmtree(f"{job.output}/_corert/hashes")
+    job.remove("monday.parquet")
+    job.write("tuesday.parquet", day(2))
+    assert job.score(vanished="keep").rows == 18_000
 
 
 def test_a_renamed_day_is_the_same_rows(job):

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -44,11 +45,11 @@ def after_a_bad_day(job):
     job.write("day=1/a.parquet", with_nulls(range(50_000, 50_100), 10))
     assert job.score().new_errors == 10
     job.write("day=2/a.parquet", with_nulls(range(50_100, 50_200), 11))
-    with pytest.raises(CorertError, match="11 of 100 rows added from day=2") as caught:
+    with pytest.raises(CorertError, match=r"11 of the 100 rows that one run.*day=2") as caught:
         job.score()
     assert (caught.value.report.errors, caught.value.report.new_errors) == (21, 11)
     job.write("day=3/a.parquet", range(50_200, 60_000))
-    with pytest.raises(CorertError, match="11 of 100 rows"):
+    with pytest.raises(CorertError, match="11 of the 100 rows"):
         job.score()
     assert "_SUCCESS" not in job.files()
     assert status_of(job)["state"] == "failed"
@@ -57,16 +58,36 @@ def after_a_bad_day(job):
 
 def test_a_bad_day_fails_the_output_until_it_is_mended(after_a_bad_day):
     job = after_a_bad_day
-    with pytest.raises(CorertError, match="11 of 100 rows"):
+    with pytest.raises(CorertError, match="11 of the 100 rows"):
         job.score(retry_errors=True)
     job.write("day=2/a.parquet", range(50_100, 50_200))
     assert job.score().new_errors == 0
     job.check(range(60_000), failed=range(50_000, 50_010))
 
 
+def test_reading_a_bad_day_again_does_not_clear_it(after_a_bad_day):
+    job = after_a_bad_day
+    job.input = str(Path(job.input).rename(job.folder / "moved"))
+    with pytest.raises(CorertError, match="11 of the 100 rows"):
+        job.score()
+    job.remove("day=2/a.parquet")
+    assert job.score(vanished="drop").complete
+
+
+def test_a_bad_day_at_the_end_of_a_growing_file(job):
+    job.write("a.parquet", range(50_000))
+    job.score()
+    job.write("a.parquet", pa.concat_tables([table_of(range(50_000)), with_nulls(range(20), 20)]))
+    with pytest.raises(CorertError, match="20 of the 20 rows"):
+        job.score()
+
+
 @pytest.mark.parametrize("limit", ["11%", 21])
 def test_a_bad_day_needs_to_be_accepted_only_once(after_a_bad_day, limit):
     assert after_a_bad_day.score(max_errors=limit).complete
+    after_a_bad_day.input = str(
+        Path(after_a_bad_day.input).rename(after_a_bad_day.folder / "moved")
+    )
     assert after_a_bad_day.score().complete
 
 
@@ -139,6 +160,23 @@ def test_a_damaged_part_is_named_and_then_scored_again(job, silently):
             job.score()
     part.unlink()
     assert job.score().scored == 5000 + silently
+
+
+def test_moving_one_damaged_part_away_does_not_clear_the_next(job):
+    for number in range(2):
+        job.write(f"{number}.parquet", range(100 * number, 100 * number + 100))
+    job.score(workers=1)
+    parts = [Path(job.output, name) for name in sorted(job.parts())]
+    time.sleep(0.05)
+    for part in parts:
+        flip_a_bit(part)
+    for part in parts:
+        with pytest.raises(RefusedError, match=part.name):
+            job.score()
+        part.unlink()
+    job.remove("0.parquet")
+    assert "100 rows of files that this input does not have" in str(job.score())
+    job.check(range(100, 200))
 
 
 def test_the_rows_outlive_a_failure_where_there_is_no_output_folder(job):

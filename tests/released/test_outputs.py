@@ -31,6 +31,8 @@ class Released:
             for part in parts
             for e in part.extents
         }
+        for path in self.scores.rglob("*.parquet"):
+            path.touch()  # Unpacking has made the inputs newer than their results.
         for path in self.scores.rglob("*.json"):
             for old, new in changes.items():
                 path.write_text(path.read_text().replace(old, new))
