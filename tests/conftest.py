@@ -33,8 +33,10 @@ def _quiet_environment():
 
 
 _status = []
-_CONNECTED_TO_RAY = {"corert.job.ray_pool.actors", "ray.cluster_utils"}
-"""Modules that are loaded only where this process has been a driver."""
+
+
+def _has_been_a_ray_driver():
+    return "corert.job.ray_pool.actors" in sys.modules
 
 
 @atexit.register  # Registered first, so that it runs after the other handlers.
@@ -44,7 +46,7 @@ def _leave_before_native_teardown():
     Only some slow tests connect to Ray in this process. Every other run ends as Python does, so
     that an abort of corert's own shows in its exit status.
     """
-    if _status and _CONNECTED_TO_RAY & sys.modules.keys():
+    if _status and _has_been_a_ray_driver():
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(_status[0])
@@ -59,10 +61,10 @@ _quiet_environment()
 
 @pytest.fixture(autouse=True)
 def _only_slow_tests_connect_to_ray(request):
-    before = _CONNECTED_TO_RAY & sys.modules.keys()
+    before = _has_been_a_ray_driver()
     yield
     if not request.node.get_closest_marker("slow"):
-        assert _CONNECTED_TO_RAY & sys.modules.keys() == before, "Run the driver as a process."
+        assert _has_been_a_ray_driver() == before, "Run the driver as a process."
 
 
 @pytest.fixture(scope="session")

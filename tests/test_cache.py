@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -12,6 +13,7 @@ import pytest
 
 import corert
 from corert import cache
+from corert.runtime import native
 from tests.graphs import assert_close, noise, save
 
 RUN = """
@@ -32,9 +34,9 @@ def network(tmp_path, seed=0):
     return save(tmp_path, text, w=noise(512, 512, seed=seed))
 
 
-def start(path, wrapper=(), cwd=None):
-    command = [*wrapper, sys.executable, "-c", RUN, path]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=cwd)
+def start(path, wrapper=(), flags=(), **options):
+    command = [*wrapper, sys.executable, *flags, "-c", RUN, path]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
 
 
 def read_only(folder):
@@ -105,16 +107,20 @@ def test_other_code_makes_entries_of_its_own(tmp_path, folder, changed):
     def copy(source, target):
         (os.symlink if "libdnnl" in source else shutil.copy)(source, target)
 
-    shutil.copytree(Path(corert.__file__).parent, installed / "corert", copy_function=copy)
+    # An editable install keeps the native files apart, and its import hook would hide the copy.
+    for source in {Path(module.__file__).parent for module in (corert, native.core)}:
+        shutil.copytree(source, installed / "corert", copy_function=copy, dirs_exist_ok=True)
+    env = os.environ | {"PYTHONPATH": str(Path(onnx.__file__).parents[1])}
+    run_the_copy = partial(start, path, flags=["-S"], cwd=installed, env=env)
     (installed / "onnx").symlink_to(Path(onnx.__file__).parent)
-    finish(start(path, cwd=installed))
+    finish(run_the_copy())
     stored = len(list(folder.glob("weights/*")))
     if changed == "onnx":
         (installed / "onnx-99.0.dist-info").mkdir()
     else:
         with next((installed / "corert").glob(changed)).open("ab") as file:
             file.write(b"\n")
-    assert finish(start(path, cwd=installed))
+    assert finish(run_the_copy())
     assert len(list(folder.glob("weights/*"))) == stored + (changed != "onnx")
 
 

@@ -1,14 +1,10 @@
 """Kills drivers, actors and whole nodes at random moments, while a reader polls the output."""
 
-import os
 import random
-import shutil
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from unittest.mock import patch
 
 import psutil
 import pytest
@@ -16,41 +12,36 @@ import pytest
 from corert.job.flight import FLIGHT
 from corert.storage.folder import Folder
 from tests.job.kit import Job, is_running, polling_reader, wait_for
+from tests.job.nodes import ray_head, ray_node
 from tests.job.s3 import s3_server
 
 FILES, ROWS = 12, 100
 
 
 class Nodes:
-    def __init__(self, cluster):
-        self.cluster = cluster
-        self.workers = [cluster.add_node(num_cpus=1) for _ in range(2)]
+    def __init__(self, head):
+        self.head, self.workers = head, []
+
+    def add(self):
+        self.workers.append(ExitStack())
+        self.workers[-1].enter_context(ray_node(self.head, 1))
 
     def kill(self, rng):
-        node = self.workers.pop(rng.randrange(2))
-        self.cluster.remove_node(node, allow_graceful=False)
-        self.workers.append(self.cluster.add_node(num_cpus=1))
+        self.workers.pop(rng.randrange(len(self.workers))).close()
+        self.add()
 
 
 @contextmanager
 def ray_nodes():
-    from ray.cluster_utils import Cluster
-
-    with ExitStack() as stack:
-        folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        # The cluster notes its address there, as the default for every later ray.init.
-        stack.enter_context(patch.dict(os.environ, RAY_TMPDIR=folder))
-        Path(folder, "ray").mkdir()
-        quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 1000}
-        head = {"num_cpus": 0, "include_dashboard": False, "_system_config": quick}
-        cluster = Cluster(initialize_head=True, head_node_args=head)
-        stack.callback(cluster.shutdown)
+    with ray_head(0) as head:
+        nodes = Nodes(head)
         try:
-            yield Nodes(cluster)
+            for _ in range(2):
+                nodes.add()
+            yield nodes
         finally:
-            for node in list(cluster.worker_nodes):
-                cluster.remove_node(node, allow_graceful=False)
+            for worker in nodes.workers:
+                worker.close()
 
 
 class Chaos:
@@ -59,7 +50,7 @@ class Chaos:
         self.kills = Counter()
         self.files, self.version, self.next_id = {}, 1, 0
         job.options |= {"overwrite": True, "vanished": "drop"}
-        job.options["address"] = nodes.cluster.address if nodes else "none"
+        job.options["address"] = nodes.head.address if nodes else "none"
 
     def change_the_job(self):
         """New files at first. Later: more files, or rewritten ones, or another model."""

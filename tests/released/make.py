@@ -27,10 +27,8 @@ ROOT = Path("/tmp/corert-released")
 """Ledgers hold whole paths. Tests put their own folder in the place of this one."""
 ARCHIVE = Path(__file__).with_name("outputs.tar.gz")
 
-FUNCTION = """import pyarrow.compute as pc
-
-def double(results):
-    return results.append_column("twice", pc.multiply(results["y"], 2))
+FUNCTION = """def double(results):
+    return results.append_column("twice", [[y * 2 for y in results["y"].to_pylist()]])
 """
 SUM_SO_FAR = """g (float[n,1] x, float[n,1] h) => (float[n,1] y, float[n,1] next) {
     next = Add(x, h)

@@ -1,6 +1,7 @@
 """What the first release stored opens and goes on, and is never mixed with another meaning."""
 
 import shutil
+import sys
 import tarfile
 from datetime import datetime
 
@@ -20,6 +21,8 @@ from tests.released.make import ARCHIVE, ROOT
 
 class Released:
     def __init__(self, root, name):
+        if name == "function" and sys.version_info[:2] != (3, 11):
+            pytest.skip("the first release knew this function by its bytecode in Python 3.11")
         with tarfile.open(ARCHIVE) as archive:
             archive.extractall(root, filter="data")
         self.folder, self.scores = root / name, root / name / "scores"
@@ -77,7 +80,7 @@ def test_a_table_resumes_grows_and_is_compacted(tmp_path):
 def test_a_changed_function_is_still_noticed(tmp_path):
     job = Released(tmp_path, "function")
     rules = job.folder / "rules.py"
-    rules.write_text(rules.read_text().replace(", 2)", ", 3)"))
+    rules.write_text(rules.read_text().replace("* 2", "* 3"))
     assert "postprocess was changed" in job.run(status=2)["failure"]
 
 
