@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -34,6 +34,8 @@ _REFERENCES = (
     _NAME + rf"(?:{_GRAPH})?/?(?:@(?P<revision>.+?)/?)?",
 )
 _COMMIT = re.compile("[0-9a-f]{40}")
+# Offline, transformers too does without these, where its cache lacks them.
+_OLDER_TOKENS = ("special_tokens_map.json", "added_tokens.json")
 _PLACES = (
     "HF_ENDPOINT",
     "HF_HOME",
@@ -71,8 +73,9 @@ def fetch_from_hub(reference: str, purpose: Purpose | None) -> ModelFiles:
         folder, names = _download(_Snapshot(repository, Path(folder).name), graph, purpose)
     pinned = f"hf://{repository}{f'/{graph}' if graph else ''}@{Path(folder).name}"
     files = open_model(Path(folder, graph or ""), pinned, purpose)
-    # The snapshot may hold a card that another program fetched, without the weights beside it.
-    return files if any(Path(name).name == CARD for name in names) else replace(files, card=None)
+    # The listing decides: the snapshot may lack the card, or hold one that another program fetched.
+    card = next((Path(folder, name) for name in names if Path(name).name == CARD), None)
+    return replace(files, card=card)
 
 
 def fetch_settings(repository: str, online: bool) -> tuple[Path, list[str]]:
@@ -108,6 +111,14 @@ class _Snapshot:
             self.names = [
                 path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
             ]
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the user has ruled out downloads."""
+        import huggingface_hub as hub
+
+        folder = hub.constants.HF_HUB_CACHE
+        return not self._online or hub.is_offline_mode() or not os.access(folder, os.W_OK)
 
     def fetch(self, names: list[str], large: bool = False) -> None:
         if absent := [name for name in names if not (self.folder / name).exists()]:
@@ -158,12 +169,19 @@ def _download(
     needed = needed_files(names, graph)
     weights = matching(needed, ("model*.safetensors",)) if graph is None else [graph]
     settings = [name for name in needed if name not in weights and "data" not in Path(name).suffix]
-    # With no purpose, as for `compile`, a graph can do without settings that are out of reach.
-    with suppress(CorertError) if graph and not purpose else nullcontext():
+    try:
         snapshot.fetch(settings)
+    except CorertError:
+        # `original_of` refuses a model that needs its card. With no purpose, as for `compile`, a
+        # graph needs no settings at all.
+        spare = (CARD, *_OLDER_TOKENS) if snapshot.is_frozen else (CARD,)
+        lacking = [name for name in settings if not (folder / name).exists()]
+        if not graph or (purpose and any(Path(name).name not in spare for name in lacking)):
+            raise
     if purpose:
         check = purpose.before_download if graph else purpose.before_export
-        check(files_of(snapshot.where, folder, graph, settings))
+        present = [name for name in settings if (folder / name).exists()]
+        check(files_of(snapshot.where, folder, graph, present))
     snapshot.fetch([name for name in needed if name not in settings], large=True)
     if graph is not None:
         named = ((Path(graph).parent / name).as_posix() for name in external_files(folder / graph))

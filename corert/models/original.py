@@ -22,6 +22,12 @@ def original_of(files: ModelFiles, remedy: str) -> ModelFiles | None:
     """
     if files.card is None:
         return None
+    if not files.card.exists():
+        raise ModelError(
+            f"{files.reference} lacks sentence-transformers' files, and its {CARD}, which may name "
+            f"the model that has them, is not in the local hub cache. Run once where the hub can "
+            f"be reached and its cache written, or give {remedy}."
+        )
     card, online = files.card.read_bytes(), files.reference.startswith("hf://")
     if b"base_model" not in card:
         return None

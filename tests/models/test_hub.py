@@ -1,5 +1,6 @@
 """A hub on loopback: what is downloaded, and what an ONNX copy takes from its original."""
 
+import errno
 import hashlib
 import json
 import re
@@ -123,6 +124,28 @@ def test_an_original_that_cannot_be_read_is_a_refusal(hub):
         embed("hf://acme/copy")
     expected = [tiny.unit(tiny.token_vectors(copy, text)[0]) for text in TEXTS]
     tiny.assert_close(embed("hf://acme/copy", pooling="cls"), expected)
+
+
+@pytest.mark.parametrize("frozen", ["offline", "read-only"])
+def test_a_cache_without_the_card_serves_what_needs_no_card(hub, monkeypatch, frozen):
+    copy = copy_of(hub, "acme/original", **{"special_tokens_map.json": {}})
+    huggingface_hub.snapshot_download("acme/copy", ignore_patterns=["README.md", "special*"])
+    if frozen == "offline":
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    else:
+        download = huggingface_hub.snapshot_download
+
+        def without_writing(*names, local_files_only, **options):
+            if not local_files_only:
+                raise OSError(errno.EROFS, "Read-only file system")
+            return download(*names, local_files_only=True, **options)
+
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", without_writing)
+    with pytest.raises(RefusedError, match=r"README\.md.*--pooling"):
+        embed("hf://acme/copy")
+    expected = [tiny.unit(tiny.token_vectors(copy, text)[0]) for text in TEXTS]
+    tiny.assert_close(embed("hf://acme/copy", pooling="cls"), expected)
+    assert "last_hidden_state" in Scorer("hf://acme/copy", task="raw")(TABLE).column_names
 
 
 def test_a_local_copy_does_not_reach_for_the_hub(hub):
