@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from corert.columns.heads import POOLED_OUTPUTS, TOKEN_OUTPUTS, one_output
+from corert.columns.heads import POOLED_OUTPUTS, TOKEN_OUTPUTS, one_output, row_sizes
 from corert.columns.options import ScoringOptions
 from corert.columns.task_choice import task_of_model
 from corert.errors import ModelError, RefusedError
@@ -28,6 +28,7 @@ from corert.runtime.program import Signature, TensorSpec
 NO_LIMIT = 1_000_000
 """transformers writes a huge number where a tokenizer has no limit."""
 _LABEL_KEYS = {"label_names", "id2label"}
+_WAVEFORMS = "Wav2Vec2FeatureExtractor"
 _IMAGENET_SIZES = (1000, 11221, 11821, 21841, 21842, 21843)
 # How these make their own pooled vector from last_hidden_state.
 _VISION_POOLING = {
@@ -69,7 +70,7 @@ def library_defaults(
     tokens = kind == "text" or "input_ids" in inputs
     source = _settings_source(options, files, task) if tokens else files
     defaults = Defaults(task, text=text_defaults(files, source) if kind == "text" else None)
-    if "input_values" in inputs and (audio := _audio_settings(files)):
+    if kind == "numbers" and (audio := _audio_settings(files, inputs)):
         defaults = replace(defaults, standardize_audio=audio.get("do_normalize", True))
     if task == "embed":
         if files.source_digest and stated.stated_task(files) != "classify":
@@ -80,7 +81,9 @@ def library_defaults(
     if task == "classify":
         tabular = "corert.probabilities" in model.metadata and not options.model_output
         defaults = replace(defaults, endings={} if tabular else endings(files.onnx))
-        return class_defaults(defaults, options, files, source, kind, pair)
+        sizes = row_sizes(model.outputs[0]) if len(model.outputs) == 1 else None
+        width = max(sizes[-1], 0) if sizes else 0
+        return class_defaults(defaults, options, files, source, kind, pair, width)
     return defaults
 
 
@@ -91,10 +94,13 @@ def text_defaults(files: ModelFiles, source: ModelFiles) -> TextSettings:
         most = None
     config = source.settings("tokenizer_config.json") or files.settings("tokenizer_config.json")
     limit = text.max_length or config.get("model_max_length") or config.get("max_len")
-    limit = min((int(size) for size in (limit, most) if size and size < NO_LIMIT), default=None)
     # SigLIP reads its vector off the last position, and was trained with padding there.
-    padded = text.padded or stated.model_type(files).startswith("siglip")
-    return replace(text, max_length=limit, padded=padded)
+    siglip = stated.model_type(files).startswith("siglip")
+    if siglip and not (limit and limit < NO_LIMIT):
+        strategy = (files.settings("tokenizer.json").get("padding") or {}).get("strategy")
+        limit = strategy.get("Fixed") if isinstance(strategy, dict) else None
+    limit = min((int(size) for size in (limit, most) if size and size < NO_LIMIT), default=None)
+    return replace(text, max_length=limit, padded=text.padded or siglip)
 
 
 def embedding_defaults(
@@ -109,7 +115,7 @@ def embedding_defaults(
     by_token = [s.name for s in outputs if s.name in TOKEN_OUTPUTS and len(s.shape or "...") == 3]
     whole = not options.pooling and any(spec.name == "sentence_embedding" for spec in outputs)
     try:
-        modules = read_modules(source)
+        modules = read_modules(source, bool(options.pooling))
     except ModelError:
         if not whole or set(options.model_output) - {"sentence_embedding"}:
             raise
@@ -185,8 +191,11 @@ def class_defaults(
     source: ModelFiles,
     kind: str,
     pair: bool,
+    width: int = 0,
 ) -> Defaults:
+    """`width` is the graph's number of scores, where that is known."""
     config = files.settings("config.json")
+    names = list((config.get("id2label") or {}).values())
     if kind == "text" and is_reranker(source):
         check_transformer(source)
         if not pair:
@@ -195,11 +204,13 @@ def class_defaults(
                 "the query, and then the passage."
             )
         named = reranker_activation(source)
-        usual = "sigmoid" if len(config.get("id2label") or "1") == 1 else "none"
+        # transformers saves no id2label for two classes without names.
+        classes = len(names) or width or config.get("num_labels", 2)
+        usual = "sigmoid" if classes == 1 else "none"
         activation = options.activation or (
             activation_named(named, "The reranker") if named else usual
         )
-        return replace(defaults, reranker=True, activation=activation)
+        return replace(defaults, reranker=True, activation=activation, labels=_numbered(classes))
     classes = 0
     if stated.is_timm(files):
         classes = config.get("num_classes", 0)
@@ -212,8 +223,12 @@ def class_defaults(
             )
     elif stated.stated_task(files) == "classify":
         classes = config.get("num_labels", 2)
-    unnamed = pair and list((config.get("id2label") or {}).values()) == ["LABEL_0"]
-    return replace(defaults, labels=[f"LABEL_{n}" for n in range(classes)], reranker=unnamed)
+    unnamed = names == ["LABEL_0"] or (classes > 0 and width == 1 and not names)
+    return replace(defaults, labels=_numbered(classes), reranker=pair and unnamed)
+
+
+def _numbered(classes: int) -> list[str]:
+    return [f"LABEL_{index}" for index in range(classes)]
 
 
 def _settings_source(options: ScoringOptions, files: ModelFiles, task: str) -> ModelFiles:
@@ -237,9 +252,11 @@ def _settings_source(options: ScoringOptions, files: ModelFiles, task: str) -> M
     return original if original and fits(original) else files
 
 
-def _audio_settings(files: ModelFiles) -> dict[str, Any]:
+def _audio_settings(files: ModelFiles, inputs: set[str]) -> dict[str, Any]:
     """Those of the feature extractor that feeds a model the waveform itself."""
     nested = files.settings("processor_config.json").get("feature_extractor")
     config = nested or files.settings("preprocessor_config.json")
-    kind = config.get("feature_extractor_type", "Wav2Vec2FeatureExtractor")
-    return config if kind == "Wav2Vec2FeatureExtractor" else {}
+    kind = config.get("feature_extractor_type")
+    if "input_values" in inputs:
+        return config if kind in (None, _WAVEFORMS) else {}
+    return config if kind == _WAVEFORMS and len(inputs) == 1 else {}

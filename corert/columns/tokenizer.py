@@ -109,7 +109,8 @@ class TextEncoder:
         """How many of a row's first tokens sentence-transformers takes for its prompt's."""
         ids = self._tokenizer.encode(prefix).ids
         last = self._tokenizer.get_added_tokens_decoder().get(ids[-1]) if ids else None
-        return len(ids) - bool(last and last.special)
+        cut = 0 if self._room is None else max(len(self._tokenize([prefix])[0]) - self._room, 0)
+        return len(ids) - cut - bool(last and last.special)
 
     def added_words(self) -> list[str]:
         tokens = self._tokenizer.get_added_tokens_decoder().values()

@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from corert.errors import ModelError
 from corert.models import ModelFiles
@@ -75,10 +75,12 @@ def tokenizer_config(files: ModelFiles) -> Config:
 def as_transformers_builds(written: Tokenizer, files: ModelFiles) -> Tokenizer:
     config, name = tokenizer_config(files), family(files)
     known = _CLASSES.get(name)
-    tokenizer = written
-    if known and type(written.model).__name__ == known.model:
+    tokenizer, model = written, written.model
+    if name == "Bert" and config.get("tokenizer_class") and isinstance(model, models.WordLevel):
+        model = models.WordPiece(written.get_vocab(with_added_tokens=False))
+    if known and type(model).__name__ == known.model:
         config = {f"{role}_token": token for role, token in known.tokens.items()} | config
-        tokenizer = Tokenizer(written.model)
+        tokenizer = Tokenizer(model)
         tokenizer.post_processor = written.post_processor
         known.steps(tokenizer, written, config)
     elif name and name not in _GENERIC:

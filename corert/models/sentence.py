@@ -61,6 +61,8 @@ class TextSettings:
 def read_text_settings(files: ModelFiles) -> TextSettings:
     model, config = files.settings("config_sentence_transformers.json"), _transformer(files)
     prompts = {name: text or "" for name, text in (model.get("prompts") or {}).items()}
+    if not all(isinstance(text, str) for text in prompts.values()):
+        raise ModelError("config_sentence_transformers.json has a prompt that is no text. Mend it.")
     name = model.get("default_prompt_name")
     if name is not None and name not in (*prompts, "query", "document"):
         raise ModelError(
@@ -106,12 +108,15 @@ def check_transformer(files: ModelFiles) -> None:
         raise _unknown(f"sentence_bert_config.json sets truncation to {truncation}")
 
 
-def read_modules(files: ModelFiles) -> Modules:
+def read_modules(files: ModelFiles, pooling_given: bool) -> Modules:
     entries = _entries(files)
     if entries and entries[0][0] == "Pooling":
         name = f"{entries.pop(0)[1]}/config.json"
-        if not files.path(name):
-            raise ModelError(f"The model lacks {name}, which modules.json lists. Add it.")
+        if not files.path(name) and not pooling_given:
+            raise ModelError(
+                f"The model lacks {name}, which modules.json lists. "
+                "Add it, in a folder whose name ends in _Pooling, or give --pooling."
+            )
     kinds = [kind for kind, _ in entries]
     if others := [kind for kind in kinds if kind not in ("Dense", "LayerNorm", "Normalize")]:
         late = others[0] == "Pooling"
@@ -138,10 +143,12 @@ def modules_in_graph(files: ModelFiles) -> Modules:
 def is_reranker(files: ModelFiles) -> bool:
     """Whether the files are those of sentence-transformers' CrossEncoder."""
     model = files.settings("config_sentence_transformers.json")
+    if kind := model.get("model_type"):
+        return kind == "CrossEncoder"
+    # An encoder that was trained from a CrossEncoder keeps its marks in config.json.
     marks = {"sentence_transformers", "sbert_ce_default_activation_function"}
-    return model.get("model_type") == "CrossEncoder" or not marks.isdisjoint(
-        files.settings("config.json")
-    )
+    marked = "activation_fn" in model or not marks.isdisjoint(files.settings("config.json"))
+    return marked and "Pooling" not in dict(_entries(files))
 
 
 def reranker_activation(files: ModelFiles) -> str | None:

@@ -167,6 +167,36 @@ def test_settings(bert, tmp_path, name):
     assert_agrees(saved(bert, tmp_path, pooling(), parts.Normalize, **SETTINGS[name]))
 
 
+def test_a_prompt_longer_than_the_limit_is_left_out_as_far_as_it_is_read(bert, tmp_path):
+    prompts = {"prompts": {"query": "a b c d e f g "}, "default_prompt_name": "query"}
+    module = pooling(include_prompt=False)
+    assert_agrees(saved(bert, tmp_path, module, first={"max_seq_length": 5}, **prompts))
+
+
+@pytest.mark.parametrize("kind", ["SentenceTransformer", None])
+def test_an_encoder_that_was_trained_from_a_reranker_is_not_one(bert, tmp_path, kind):
+    files = {
+        "config.json": {"sbert_ce_default_activation_function": "torch.nn.Identity"},
+        "config_sentence_transformers.json": lambda _: {"model_type": kind} if kind else {},
+    }
+    assert_agrees(saved(bert, tmp_path, pooling(), files=files))
+
+
+def test_a_copy_without_its_pooling_folder_needs_the_option(bert, tmp_path):
+    folder, table = saved(bert, tmp_path, pooling("cls"), dense()), pa.table({"text": TEXTS})
+    expected = SentenceTransformer(str(folder)).encode(TEXTS)
+    shutil.rmtree(folder / "1_Pooling")
+    with pytest.raises(RefusedError, match="--pooling"):
+        Scorer(folder)(table)
+    tiny.assert_close(Scorer(folder, pooling="cls")(table)["embedding"].to_pylist(), expected)
+
+
+def test_a_prompt_that_is_no_text_is_refused(bert, tmp_path):
+    files = {"config_sentence_transformers.json": {"prompts": {"query": 5}}}
+    with pytest.raises(RefusedError, match="no text"):
+        Scorer(saved(bert, tmp_path, pooling(), files=files))(pa.table({"text": TEXTS}))
+
+
 def test_options_override_the_files(bert, tmp_path):
     unit = saved(bert, tmp_path / "unit", pooling(), parts.Normalize, truncate_dim=6, **PROMPTS)
     assert_agrees(unit, {"dimensions": 4}, truncate_dim=4)
@@ -266,6 +296,24 @@ def test_rerankers(ranker, tmp_path, name):
     tiny.assert_close(scored["score"].to_pylist(), CrossEncoder(str(folder)).predict(PAIRS))
     with pytest.raises(RefusedError, match="pairs"):
         Scorer(folder, column="query")(table)
+
+
+def test_activation_fn_alone_marks_a_reranker(ranker, tmp_path):
+    model = CrossEncoder(str(ranker), activation_fn=torch.nn.Identity())
+    files = {"config_sentence_transformers.json": lambda _: {"activation_fn": IDENTITY}}
+    table = pa.table(list(zip(*PAIRS, strict=True)), names=["query", "passage"])
+    scored = Scorer(with_graph(model, ranker, tmp_path, files), column=table.column_names)(table)
+    tiny.assert_close(scored["score"].to_pylist(), model.predict(PAIRS))
+
+
+def test_a_cross_encoder_of_two_classes_without_names(tmp_path):
+    weights = save_bert(tmp_path / "weights", transformers.BertForSequenceClassification, "logits")
+    folder = with_graph(CrossEncoder(str(weights)), weights, tmp_path / "model", UNSAID)
+    table = pa.table(list(zip(*PAIRS, strict=True)), names=["query", "passage"])
+    scored = Scorer(folder, column=table.column_names)(table)
+    expected = CrossEncoder(str(folder)).predict(PAIRS)
+    tiny.assert_close(scored["scores"].to_pylist(), expected)
+    assert scored["label"].to_pylist() == [f"LABEL_{index}" for index in expected.argmax(1)]
 
 
 def test_embedding_with_a_classifier_gives_what_its_last_layer_reads(ranker, tmp_path):

@@ -138,13 +138,35 @@ def test_siglip_gets_its_fixed_padding(tmp_path):
     assert scored["y"].to_pylist() == [[2, 6, 7, 3, 3, 3], [2, 8, 3, 3, 3, 3]]
 
 
+def test_siglip_pads_as_tokenizer_json_does_where_nothing_else_gives_a_length(tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.enable_padding(length=5)
+    files = config("SiglipModel", model_type="siglip") | {"tokenizer.json": tokenizer.to_str()}
+    scored = Scorer(tiny.identity(tmp_path, "n,t", "int64", files=files), task="raw")(TEXTS)
+    assert scored["y"].to_pylist() == [tokenizer.encode(text).ids for text in ("a b", "c")]
+
+
+@pytest.mark.parametrize("more", [{}, {"num_labels": 1}, {"id2label": {0: "LABEL_0"}}])
+def test_one_unnamed_score_for_a_pair_has_no_label(tmp_path, more):
+    graph = """g (int64[n,t] input_ids) => (float[n,1] logits) {
+        each = Gather(w, input_ids) logits = ReduceSum<keepdims=0>(each, axis) }"""
+    files = config("BertForSequenceClassification", **more)
+    files["tokenizer.json"] = tiny.tokenizer().to_str()
+    model = tiny.save(tmp_path, graph, {"w": (len(tiny.WORDS), 1), "axis": [1]}, files)
+    scored = Scorer(model, column=["q", "p"], keep="")(pa.table({"q": ["a"], "p": ["b"]}))
+    assert scored.column_names == ["score", "error"]
+    logit = tiny.alone(model, input_ids=tiny.tokenizer().encode("a", "b").ids)[0]
+    tiny.assert_close(scored["score"].to_pylist(), 1 / (1 + np.exp(-logit)))
+
+
+@pytest.mark.parametrize("name", ["input_values", "audio"])
 @pytest.mark.parametrize("normalize", [True, False])
-def test_sound_is_fed_as_its_feature_extractor_feeds_it(tmp_path, normalize):
+def test_sound_is_fed_as_its_feature_extractor_feeds_it(tmp_path, normalize, name):
     from transformers import Wav2Vec2FeatureExtractor
 
     extractor = Wav2Vec2FeatureExtractor(do_normalize=normalize)
     extractor.save_pretrained(tmp_path)
-    tiny.save(tmp_path, "g (float[n,t] input_values) => (float[n,t] y) { y = Neg(input_values) }")
+    tiny.save(tmp_path, f"g (float[n,t] {name}) => (float[n,t] y) {{ y = Neg({name}) }}")
     clips = [[0.5, 0.25, -1.0, 4.0], [3.0, 3.0], [1.0, 2.0, 3.0, 9.0]]
     scored = Scorer(tmp_path)(pa.table({"sound": clips}))["y"].to_pylist()
     for row, clip in zip(scored, clips, strict=True):

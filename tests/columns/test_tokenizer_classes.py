@@ -6,7 +6,7 @@ import pickle
 import pytest
 import transformers
 from huggingface_hub import snapshot_download
-from tokenizers import pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from corert import RefusedError
 from corert.columns.tokenizer import TextEncoder
@@ -103,6 +103,14 @@ def test_the_older_files_and_the_class_that_the_model_implies(tmp_path):
     assert_same_tokens(tmp_path)
     (tmp_path / "tokenizer.json").unlink()
     (tmp_path / "vocab.txt").write_text("\n".join(WORD_PIECES))
+    assert_same_tokens(tmp_path)
+
+
+def test_berts_class_makes_word_pieces_of_a_vocabulary_of_words(tmp_path):
+    save(tmp_path, "Bert")
+    words = Tokenizer(models.WordLevel(numbered(WORD_PIECES), "[UNK]"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.save(str(tmp_path / "tokenizer.json"))
     assert_same_tokens(tmp_path)
 
 
