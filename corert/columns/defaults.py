@@ -133,7 +133,7 @@ def embedding_defaults(
         modules = modules_in_graph(source)
     if options.pooling or modules.pooling:
         return spec.name, modules
-    if stated.is_projected(files) and spec.name not in (*POOLED_OUTPUTS, *options.model_output):
+    if stated.is_projected(files) and not (options.model_output or _is_projection(files, spec)):
         raise ModelError(
             "The model's embedding is its projected vector, but the graph has no text_embeds or "
             "image_embeds. Export it with its projection, or choose with --model-output."
@@ -141,6 +141,13 @@ def embedding_defaults(
     if len(spec.shape or ()) != 3:
         return spec.name, modules
     return spec.name, replace(modules, pooling=(_usual_pooling(files, pools_itself),))
+
+
+def _is_projection(files: ModelFiles, spec: TensorSpec) -> bool:
+    """A graph's only vector may have any name, if it has the projection's size."""
+    size = files.settings("config.json").get("projection_dim")
+    fits = size is not None and row_sizes(spec) == [size]
+    return spec.name in POOLED_OUTPUTS or (fits and spec.name != "pooler_output")
 
 
 def _check_whole(options: ScoringOptions, spec: TensorSpec, modules: Modules) -> None:

@@ -55,7 +55,9 @@ def class_scores(options: ScoringOptions, files: ModelFiles, model: Signature) -
             return name
     if len(names) != 1 or names[0] in (*TOKEN_OUTPUTS, "pooler_output"):
         return None
-    said = stated_task(files) == "classify" or files.path("labels.json")
+    shape = next(spec.shape for spec in model.outputs if spec.name == names[0]) or ()
+    named = shape[1:] == (len(files.settings("config.json").get("id2label") or ()),)
+    said = stated_task(files) == "classify" or files.path("labels.json") or named
     return names[0] if said or "softmax" in endings(files.onnx).get(names[0], "") else None
 
 

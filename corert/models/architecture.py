@@ -35,7 +35,10 @@ def architecture(files: ModelFiles) -> str:
 
 
 def model_type(files: ModelFiles) -> str:
-    return str(files.settings("config.json").get("model_type") or "")
+    """An architecture with a pooling of its own implies its type."""
+    name = architecture(files).lower()
+    implied = (kind for kind in ("clip", "siglip", "dinov2") if name.startswith(kind))
+    return str(files.settings("config.json").get("model_type") or next(implied, ""))
 
 
 def is_timm(files: ModelFiles) -> bool:

@@ -120,6 +120,13 @@ def test_features_come_from_a_model_with_external_data(tmp_path):
     tiny.assert_close(scored["embedding"].to_pylist(), list(map(tiny.unit, features)))
 
 
+def test_the_names_of_its_classes_mark_a_classifier(tmp_path):
+    files = {"config.json": {"id2label": dict(enumerate("abc"))}}
+    features = graph_gives(network(tmp_path, "y = Identity(z)", 3, files=files), "h")
+    scored = Scorer(tmp_path, task="embed", normalize=False)(TABLE)
+    tiny.assert_close(scored["embedding"].to_pylist(), features)
+
+
 def test_a_classifier_with_no_one_last_layer_has_no_embedding(tmp_path):
     network(tmp_path, "k = MatMul(a, w) y = Add(z, k)", 3, files={"labels.json": list("abc")})
     with pytest.raises(RefusedError, match="one dense layer"):

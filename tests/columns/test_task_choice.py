@@ -181,6 +181,17 @@ def classifier(folder, files, classes=2):
 ROW = pa.table({"v": [[1.0, 2.0]]})
 
 
+def test_a_projection_of_another_name_is_known_by_its_size(tmp_path):
+    for size in (3, 4):
+        files = {"config.json": {"architectures": ["CLIPModel"], "projection_dim": size}}
+        tiny.linear(tmp_path / str(size), 2, 3, files=files)
+    expected = tiny.unit(tiny.alone(tmp_path / "3", x=np.float32([1, 2]))[0])
+    scored = Scorer(tmp_path / "3", task="embed")(ROW)
+    tiny.assert_close(scored["embedding"].to_pylist(), [expected])
+    with pytest.raises(RefusedError, match="projected vector"):
+        Scorer(tmp_path / "4", task="embed")(ROW)
+
+
 def test_unnamed_classes_have_the_pipelines_names(tmp_path):
     scored = Scorer(classifier(tmp_path, config("BertForSequenceClassification")))(ROW)
     assert "probability_LABEL_1" in scored.column_names
