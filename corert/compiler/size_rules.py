@@ -64,7 +64,8 @@ class Site:
         return elements
 
     def axes(self, index: int, rank: int) -> list[int]:
-        if any(element.symbols for element in self.elements(index)):
+        # A malformed model may give axes that are no integers.
+        if any(one.symbols or isinstance(one.factor, float) for one in self.elements(index)):
             raise NoRuleError
         return [element.factor % rank for element in self.elements(index)]
 
