@@ -77,8 +77,9 @@ class _Search:
         for exact in self._kinds if timed else (True,):
             head = self._keys.of_output(old.held, exact, _HEAD_ROWS if timed else len(old.back))
             if np.array_equal(head, self._keys.of_input(path, exact, len(head))):
-                pairs = [(row, *old.place(row)) for row in spread(len(head))]
-                return exact or self._keys.confirm(path, pairs)
+                return exact or self._keys.confirm(
+                    path, [(row, *old.place(row)) for row in spread(len(head))]
+                )
         return False
 
     def match_rows(self, absent: list[Absent]) -> None:

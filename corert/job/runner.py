@@ -11,6 +11,7 @@ from corert.job.catalog import Catalog
 from corert.job.committer import Committer
 from corert.job.coordinator import AllRowsFailError, Coordinator, HungError, Totals
 from corert.job.cpus import allowed_cpus, library_threads
+from corert.job.error_limit import counts
 from corert.job.flight import FLIGHT, FlightRecorder
 from corert.job.placement import Placement
 from corert.job.pool import Events, Failed
@@ -184,8 +185,7 @@ class Runner:
     def _record(self, output: Output) -> None:
         report, totals, prepared = self._report, self._totals, self._prepared
         parts = output.ledger.visible
-        report.rows = sum(part.rows for part in parts)
-        report.errors = sum(part.errors for part in parts)
+        report.rows, report.errors = counts(parts)
         report.parts, report.new_errors = len(parts), totals.new_errors
         settings = output.ledger.current
         if prepared:

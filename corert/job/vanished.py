@@ -134,7 +134,7 @@ def under_other_settings(held: Holdings, catalog: Catalog, spec: JobSpec) -> Van
             "Run --overwrite on the whole input, without --filter or --vanished keep; or give "
             "--vanished drop to delete them; or choose another output folder."
         )
-    before = sum(one.extent.rows for many in held.values() for one in many)
+    before = sum(map(_rows, held.values()))
     now = sum(layout.rows for layout in catalog.describe(list(catalog.files.values())))
     return Vanished(set(absent), removed=max(0, before - now))
 
@@ -158,7 +158,7 @@ def _search(
     find_returned([file for file in old if not file.back.all()], scored, catalog, keys)
     taken_over = {path for file in old for path in file.found_in if path != file.path}
     for file in old:
-        if file.path in files and file.path in taken_over - file.found_in:
+        if file.path in files and file.path in taken_over and file.path not in file.found_in:
             del shrinkage[file.path]
             vanished.displaced[file.path] = f"{file.path} ({file.held[0].extent.identity})"
             file.path = vanished.displaced[file.path]

@@ -22,10 +22,8 @@ def conclude(output: Output, prepared: Prepared, spec: JobSpec, report: Report) 
     (rows, errors), planned = counts(parts), plan.rows + counts(plan.standing)[0]
     if rows != planned:
         raise CorertError(f"The parts hold {rows:,} rows, not {planned:,}. Run it again.")
-    too_many, bad_runs = (
-        errors > spec.allowed_errors(rows),
-        _judge_runs(output, prepared, parts, spec),
-    )
+    too_many = errors > spec.allowed_errors(rows)
+    bad_runs = _judge_runs(output, prepared, parts, spec)
     failed = bool(too_many or bad_runs or prepared.unreadable)
     current = ledger.current
     # Other settings that fail leave the old results whole.

@@ -1,5 +1,7 @@
 """Builds small ONNX models, and holds corert's results against ONNX Runtime's."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -129,3 +131,14 @@ def batches_rows(compiled):
 
 def ops_of(compiled):
     return [node.op for node in compiled.program.graph.nodes]
+
+
+def compare_all(compare, seeds):
+    seen = Counter()
+    for seed in seeds:
+        try:
+            seen.update(compare(seed))
+        except Exception as error:
+            error.add_note(f"The graph's seed is {seed}.")
+            raise
+    return seen

@@ -1,13 +1,18 @@
 """Seeded random graphs: optimised, unoptimised and on ONNX Runtime, at several batch sizes."""
 
-from collections import Counter
-
 import pytest
 
 from corert import backend
 from corert.runtime.profile import recorded_run
 from tests.operators.graphs import Grower
-from tests.operators.kit import assert_same, batches_rows, channels_last, check_rows, reference
+from tests.operators.kit import (
+    assert_same,
+    batches_rows,
+    channels_last,
+    check_rows,
+    compare_all,
+    reference,
+)
 
 QUICK = 250
 TOLERANCE = 1e-4
@@ -34,19 +39,8 @@ def compare(seed):
     return steps | {"rows together" if batches_rows(optimised) else "rows alone"}
 
 
-def compare_all(seeds):
-    seen = Counter()
-    for seed in seeds:
-        try:
-            seen.update(compare(seed))
-        except Exception as error:
-            error.add_note(f"The graph's seed is {seed}.")
-            raise
-    return seen
-
-
 def test_random_graphs_agree_and_reach_the_rewrites():
-    seen = compare_all(range(QUICK))
+    seen = compare_all(compare, range(QUICK))
     wanted = ("sum", "attention", "layer_norm", "gelu", "swish", "winograd", "rows alone")
     assert [kind for kind in wanted if not seen[kind]] == []
     assert seen["rows together"] > 0.8 * QUICK
@@ -54,4 +48,4 @@ def test_random_graphs_agree_and_reach_the_rewrites():
 
 @pytest.mark.slow
 def test_many_more_random_graphs():
-    compare_all(range(QUICK, 700))
+    compare_all(compare, range(QUICK, 700))

@@ -1,7 +1,5 @@
 """Seeded random graphs on free lengths, NaN, infinities and outliers: each row as if alone."""
 
-from collections import Counter
-
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 from corert import backend
 from tests.operators.free_graphs import FreeGrower
 from tests.operators.graphs import Grower
-from tests.operators.kit import reference
+from tests.operators.kit import compare_all, reference
 
 QUICK = 90
 TOLERANCE = 1e-4
@@ -150,19 +148,8 @@ def compare(seed):
     return seen
 
 
-def compare_all(seeds):
-    seen = Counter()
-    for seed in seeds:
-        try:
-            seen.update(compare(seed))
-        except Exception as error:
-            error.add_note(f"The graph's seed is {seed}.")
-            raise
-    return seen
-
-
 def test_random_graphs_agree_on_any_size_and_value():
-    seen = compare_all(range(QUICK))
+    seen = compare_all(compare, range(QUICK))
     assert [kind for kind in ("not finite", "packed", "rows alone") if not seen[kind]] == []
     assert seen["rows together"] > 0.6 * QUICK
     assert seen["not for this length"] < 0.1 * QUICK
@@ -170,4 +157,4 @@ def test_random_graphs_agree_on_any_size_and_value():
 
 @pytest.mark.slow
 def test_many_more_random_graphs():
-    assert compare_all(range(QUICK, 1000))["partly packed"]
+    assert compare_all(compare, range(QUICK, 1000))["partly packed"]
